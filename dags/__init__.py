@@ -1,0 +1,1 @@
+"""Airflow wiring: each task is one call into `evenfeed.jobs`."""

@@ -1,0 +1,1 @@
+"""From delivered files to the `impressions`, `articles` and `rejects` tables."""

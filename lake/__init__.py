@@ -1,0 +1,1 @@
+"""Table schemas, publishing and the model registry: the only code that knows a storage path."""
