@@ -1,0 +1,5 @@
+"""Simulated news logs in MIND's format, with planted structure. See docs/simulator.md."""
+
+from evenfeed.jobs.simulate.run import simulate
+
+__all__ = ["simulate"]

@@ -1,0 +1,58 @@
+"""Lines of MIND's `news.tsv` and `behaviors.tsv`."""
+
+from collections.abc import Iterator
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenfeed.jobs.simulate.catalogue import Catalogue
+from evenfeed.jobs.simulate.pages import Pages
+from evenfeed.jobs.simulate.ragged import Ragged
+from evenfeed.jobs.simulate.topics import SUBTOPICS
+
+
+def news_lines(catalogue: Catalogue, articles: range) -> Iterator[str]:
+    """Id, category, subcategory, title, abstract, URL and two entity lists. The URL marks it as simulated."""
+    for article in articles:
+        news_id, title = catalogue.ids[article], catalogue.titles[article]
+        subtopic = SUBTOPICS[catalogue.subtopic[article]]
+        yield f"{news_id}\t{subtopic.category}\t{subtopic.name}\t{title}\t\tsimulated:{news_id}\t[]\t[]\n"
+
+
+class BehaviorLines:
+    """Formats impressions, numbering them from 1 across all days."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._ids = pa.array(catalogue.ids)
+        self._labelled = pa.array([f"{news_id}-{label}" for news_id in catalogue.ids for label in (0, 1)])
+        self._written = 0
+
+    def format(self, day: date, seconds: np.ndarray, who: np.ndarray, history: Ragged, pages: Pages) -> str:
+        articles, lengths = pages.candidates
+        rows = zip(
+            who.tolist(),
+            map(_clock, seconds.tolist()),
+            _join(self._ids, history),
+            _join(self._labelled, Ragged(2 * articles + pages.clicked, lengths)),
+            strict=True,
+        )
+        first = self._written + 1
+        self._written += len(who)
+        stamp = f"{day.month}/{day.day}/{day.year:04}"
+        return "".join(
+            f"{number}\tU{reader + 1}\t{stamp} {clock}\t{read}\t{shown}\n"
+            for number, (reader, clock, read, shown) in enumerate(rows, first)
+        )
+
+
+def _clock(second: int) -> str:
+    # Not strftime: its AM and PM follow the locale.
+    hour = second // 3600
+    return f"{hour % 12 or 12}:{second // 60 % 60:02}:{second % 60:02} {'AM' if hour < 12 else 'PM'}"
+
+
+def _join(words: pa.Array, rows: Ragged) -> list[str]:
+    offsets = np.concatenate([[0], np.cumsum(rows.lengths)]).astype(np.int32)
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, words.take(rows.values)), " ").to_pylist()
