@@ -8,7 +8,7 @@ from evenfeed.jobs.simulate.phrases import NAME_ENDS, NAME_MIDDLES, NAME_STARTS,
 from evenfeed.jobs.simulate.topics import SUBTOPICS, Subtopic
 
 # Negative, neutral and positive headlines, in MIND's proportions.
-POLARITY_SHARES = {-1: 0.335, 0: 0.39, 1: 0.275}
+POLARITY_SHARES = {-1: 0.355, 0: 0.39, 1: 0.255}
 # One slot of a toned headline always carries the tone; each of the others does with this chance.
 EXTRA_TONE = 0.12
 # The first ranks of the Zipf curve are skipped, so that no name turns up in every tenth headline.

@@ -20,7 +20,7 @@ _SECTIONS = {
         "schools": "school budget, classroom sizes, school exams, teacher hiring, classroom curriculum",
     }),
     "sports": (0.20, "coach, captain, referee, athlete", {
-        "football": "quarterback trade, touchdown drive, football draft, football kickoff, quarterback drills",
+        "football": "quarterback trade, touchdown drive, football draft, football kickoff, touchdown pass",
         "basketball": "basketball lineup, dunk contest, rebound tally, basketball tipoff, dunk replay",
         "baseball": "pitcher rotation, baseball bullpen, ninth inning, baseball dugout, pitcher contract",
         "tennis": "tennis final, racket change, tennis seeding, baseline rally, racket tiebreak",
