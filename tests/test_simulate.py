@@ -110,9 +110,7 @@ def test_any_size_gives_exact_totals_and_valid_lines(
     impressions, articles = days + more_impressions, days + 2 + more_articles
     with TemporaryDirectory() as out:
         logs = read(
-            simulate(
-                Path(out), days=days, impressions=impressions, readers=readers, articles=articles, seed=seed
-            )
+            simulate(Path(out), days=days, impressions=impressions, readers=readers, articles=articles, seed=seed)
         )
     assert (len(logs.pages), len(logs.articles)) == (impressions, articles)
     assert len({page.user for page in logs.pages}) == min(readers, impressions)

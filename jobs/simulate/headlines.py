@@ -17,8 +17,7 @@ NAME_RANK_OFFSET = 80
 _MIDDLES = ["", *NAME_MIDDLES]
 _NAME_COUNT = len(NAME_STARTS) * len(NAME_ENDS) * len(_MIDDLES)
 _TONED_SLOTS = {
-    template: [slot for _, slot, _, _ in Formatter().parse(template) if slot in TONED]
-    for template in TEMPLATES
+    template: [slot for _, slot, _, _ in Formatter().parse(template) if slot in TONED] for template in TEMPLATES
 }
 
 
@@ -35,8 +34,7 @@ def headline(subtopic: Subtopic, polarity: int, rng: random.Random) -> str:
     slots = _TONED_SLOTS[template]
     carrier = rng.choice(slots)
     toned = {
-        slot: rng.choice(TONED[slot][polarity if slot == carrier or rng.random() < EXTRA_TONE else 0])
-        for slot in slots
+        slot: rng.choice(TONED[slot][polarity if slot == carrier or rng.random() < EXTRA_TONE else 0]) for slot in slots
     }
     subject, other = rng.sample(subtopic.subjects, 2)
     text = template.format(

@@ -1,0 +1,95 @@
+"""The commands that make simulated logs."""
+
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evenfeed.cli import explore, options, pipeline
+from evenfeed.cli.options import DEFAULT_HOME, Format, Home, Overrides
+from evenfeed.cli.output import say
+from evenfeed.lake.errors import EvenfeedError
+
+if TYPE_CHECKING:
+    from evenfeed.jobs.workspace import Workspace
+
+app = typer.Typer()
+
+_DEMO_SETTINGS = ["train.word_vectors=none"]
+_HEADLINE_FIGURES = """
+    SELECT ranker, round(avg(value) FILTER (metric = 'auc'), 3) AS auc,
+        round(avg(value) FILTER (metric = 'ndcg@10'), 3) AS "ndcg@10",
+        round(avg(value) FILTER (metric = 'senti@10'), 3) AS "senti@10"
+    FROM metrics WHERE segment = 'all' AND day = (SELECT max(day) FROM metrics)
+    GROUP BY ranker ORDER BY auc DESC, ranker
+"""
+_GLOOMY_READER = "SELECT user_id FROM readers ORDER BY day DESC, len(history) >= 10 DESC, mood, user_id LIMIT 1"
+
+
+@app.command()
+def simulate(
+    out: Annotated[Path | None, typer.Argument(metavar="[OUT]", help="Default: the workspace's landing/.")] = None,
+    days: int = 7,
+    impressions: Annotated[int, typer.Option(help="Over all days.")] = 7000,
+    readers: int = 1500,
+    articles: int = 3000,
+    seed: int = 0,
+    start: Annotated[date, typer.Option(parser=options.parse_day, metavar="DAY")] = date(2025, 3, 3),
+    home: Home = DEFAULT_HOME,
+    overrides: Overrides = None,
+) -> None:
+    """Write simulated logs in MIND's format, one folder a day."""
+    from evenfeed.jobs import progress
+    from evenfeed.jobs.simulate import simulate
+
+    if out is None:
+        workspace = options.workspace(home, overrides, create=True)
+        _require_simulated(workspace)
+        out = workspace.landing
+    sizes = {"days": days, "impressions": impressions, "readers": readers, "articles": articles}
+    try:
+        with progress.working("Simulating", days) as task:
+            simulate(out, **sizes, seed=seed, start=start, on_day=lambda _: progress.advance(task))
+    except (ValueError, FileExistsError) as error:
+        raise EvenfeedError(str(error)) from None
+    say(f"Wrote {days} days of simulated logs to {out}")
+
+
+@app.command()
+def demo(home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
+    """Send simulated logs through the whole pipeline. Downloads nothing."""
+    from evenfeed.jobs.simulate import simulate
+    from evenfeed.jobs.workspace import create
+    from evenfeed.sql.views import query
+
+    overrides = [*_DEMO_SETTINGS, *(overrides or [])]
+    create(home, overrides)
+    workspace = options.workspace(home, overrides)
+    _require_simulated(workspace)
+    if not any(workspace.landing.iterdir()):
+        simulate(workspace.landing, days=3, impressions=6000, readers=1200, articles=1500)
+    pipeline.run(home=home, overrides=overrides)
+
+    say("\nThe last simulated day, ranked with only what the night before knew:")
+    explore.query(_HEADLINE_FIGURES, Format.TABLE, home, overrides)
+    say("")
+    explore.recommend(query(workspace.lake, _GLOOMY_READER)["user_id"][0].as_py(), Format.TABLE, home, overrides)
+    say(f"\nReport: {workspace.reports / str(workspace.lake.days('pool')[-1])}.html")
+
+
+def _require_simulated(workspace: "Workspace") -> None:
+    """Simulated logs must never mix with a site's own."""
+    from evenfeed.jobs.ingest.sources import find
+
+    def is_simulated(folder: Path) -> bool:
+        if not (folder / "news.tsv").is_file():
+            return False
+        with (folder / "news.tsv").open("rb") as news:
+            return b"\tsimulated:" in news.readline()
+
+    lake = workspace.lake
+    simulated = lake.read("articles", columns=["simulated"])["simulated"].to_pylist()
+    stored_own = not all(simulated) or (not simulated and bool(lake.days("impressions")))
+    if stored_own or not all(is_simulated(source.path.parent) for source in find([workspace.landing])):
+        raise EvenfeedError(f"{workspace.home} holds logs that are not simulated. Name a new folder with --home.")

@@ -1,0 +1,54 @@
+"""The commands that only read the lake."""
+
+from typing import Annotated
+
+import typer
+
+from evenfeed.cli import options
+from evenfeed.cli.options import DEFAULT_HOME, Format, Home, OutputFormat, Overrides
+from evenfeed.cli.output import say, show, show_json
+
+app = typer.Typer()
+
+
+@app.command()
+def query(
+    sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT statement, or the name of a table.")],
+    form: OutputFormat = Format.TABLE,
+    home: Home = DEFAULT_HOME,
+    overrides: Overrides = None,
+) -> None:
+    """Run SQL over the lake with DuckDB. Each table has a view of its name."""
+    from evenfeed.sql import views
+
+    result = views.query(options.workspace(home, overrides).lake, f"FROM {sql}" if sql.isidentifier() else sql)
+    rows = (
+        row for batch in result.to_batches(10_000) for row in zip(*(c.to_pylist() for c in batch.columns), strict=True)
+    )
+    show(result.column_names, rows, form)
+
+
+@app.command()
+def recommend(
+    user: Annotated[str, typer.Argument(metavar="USER", help="The reader's id.")],
+    form: OutputFormat = Format.TABLE,
+    home: Home = DEFAULT_HOME,
+    overrides: Overrides = None,
+) -> None:
+    """Show a reader's recent clicks and current list, with titles and tone."""
+    from evenfeed.jobs.lookup import look_up
+
+    found = look_up(options.workspace(home, overrides), user)
+    if form is Format.JSON:
+        show_json(found)
+        return
+    columns = ["rank", "rank_before", "news_id", "sentiment", "title"]
+    if form is Format.TABLE:
+        simulated = " (simulated data)" if found["simulated"] else ""
+        if not found["known"]:
+            say(f"{user} has no recent impressions, so this is the list that any new reader gets.")
+        elif found["history"]:
+            say(f"Recent clicks of {user}, newest first. Mood: {found['mood']:+.2f}{simulated}")
+            show(columns[2:], ([row[name] for name in columns[2:]] for row in found["history"]))
+        say(f"\nList for {found['day']}, from {found['model_version']}{simulated}")
+    show(columns, ([row[name] for name in columns] for row in found["list"]), form)

@@ -1,0 +1,41 @@
+"""The entry point: gathers the commands, and turns a user's mistake into a message."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from evenfeed.cli import demo, explore, pipeline
+from evenfeed.cli.output import printable
+from evenfeed.lake.errors import EvenfeedError
+from evenfeed.models.errors import ModelError
+
+app = typer.Typer(
+    help="Nightly news recommendation that does not echo each reader's mood.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for group in (pipeline, explore, demo):
+    app.add_typer(group.app)
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # sys.stderr is looked up each time, because a progress bar stands in for it while it shows.
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + printable(record.getMessage()), file=sys.stderr)
+
+
+def main() -> None:
+    log = logging.getLogger("evenfeed")
+    log.handlers, log.propagate = [_Messages()], False
+    log.setLevel(logging.INFO)
+    try:
+        app()
+    except BrokenPipeError:  # the reader of our output, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (EvenfeedError, ModelError, OSError) as error:
+        sys.exit(f"Error: {printable(str(error))}")

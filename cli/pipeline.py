@@ -1,0 +1,160 @@
+"""The commands that move data through the pipeline. Each imports its job late, so that `--help` is quick."""
+
+import getpass
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evenfeed.cli import options
+from evenfeed.cli.options import DEFAULT_HOME, Day, Home, Overrides
+from evenfeed.cli.output import say, show
+from evenfeed.lake.errors import EvenfeedError
+
+if TYPE_CHECKING:
+    from evenfeed.jobs.ingest.job import Receipt
+    from evenfeed.jobs.workspace import Workspace
+
+app = typer.Typer()
+
+
+@app.command()
+def init(home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
+    """Make a workspace with a commented settings file, which keeps any --set."""
+    from evenfeed.jobs.workspace import SETTINGS_FILE, create
+
+    if create(home, overrides or []):
+        say(f"Created {home / SETTINGS_FILE}. Put logs in {home / 'landing'}, then run `evenfeed run`.")
+    elif overrides:
+        raise EvenfeedError(f"{home / SETTINGS_FILE} exists and was left as it is. Edit it to change a setting.")
+    else:
+        say(f"{home / SETTINGS_FILE} exists and was left as it is.")
+
+
+@app.command()
+def ingest(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, or folders of them.")],
+    home: Home = DEFAULT_HOME,
+    overrides: Overrides = None,
+) -> None:
+    """Parse and store logs and articles, with each title's sentiment."""
+    _require_usable(_ingest(options.workspace(home, overrides, create=True), paths))
+
+
+@app.command()
+def run(
+    paths: Annotated[list[Path] | None, typer.Argument(metavar="[PATH...]", help="Default: landing/.")] = None,
+    until: Annotated[
+        date | None, typer.Option(parser=options.parse_day, metavar="DAY", help="The last night to run.")
+    ] = None,
+    home: Home = DEFAULT_HOME,
+    overrides: Overrides = None,
+) -> None:
+    """Ingest, then run every night that is due, oldest first, with no scheduler."""
+    from evenfeed.jobs.ingest.sources import find
+
+    workspace = options.workspace(home, overrides, create=bool(paths))
+    paths = paths or ([workspace.landing] if workspace.landing.exists() and find([workspace.landing]) else [])
+    receipts = _ingest(workspace, paths) if paths else []
+    if workspace.lake.days("impressions"):
+        run_nights(workspace, until)
+    else:
+        _require_usable(receipts)
+        raise EvenfeedError(f"There are no logs to run on. Name a behaviors.tsv, or put one in {workspace.landing}.")
+    _require_usable(receipts)
+
+
+def run_nights(workspace: "Workspace", until: date | None) -> None:
+    from evenfeed.jobs.night import run_due
+
+    ran = False
+    for day, page in run_due(workspace, until):
+        say(f"Night of {day}: {page}")
+        ran = True
+    if not ran:
+        say("No night is due.")
+
+
+def _ingest(workspace: "Workspace", paths: list[Path]) -> list["Receipt"]:
+    from evenfeed.jobs.ingest.job import ingest
+
+    receipts = ingest(workspace, paths)
+    columns = ["source", "kind", "lines", "stored", "duplicates", "rejected"]
+    show(columns, ([getattr(receipt, column) for column in columns] for receipt in receipts))
+    if any(receipt.rejected for receipt in receipts):
+        say('To see the rejected lines, run: evenfeed query "SELECT source, line, reason FROM rejects"')
+    return receipts
+
+
+def _require_usable(receipts: list["Receipt"]) -> None:
+    if unusable := [f"No line of {one.source} could be used. {one.first_reject}." for one in receipts if one.unusable]:
+        raise EvenfeedError("\n".join(unusable))
+
+
+@app.command()
+def check(
+    day: Day = None,
+    accept: Annotated[
+        str | None, typer.Option(metavar="REASON", help="Let a blocked day through, and record why.")
+    ] = None,
+    home: Home = DEFAULT_HOME,
+    overrides: Overrides = None,
+) -> None:
+    """Run the quality gate on a day. Exits with 1 if the day is blocked."""
+    from evenfeed.jobs import gate
+
+    workspace, day = options.night(home, overrides, day)
+    verdict = gate.check(workspace, day) if accept is None else gate.accept(workspace, day, accept, getpass.getuser())
+    rows = workspace.lake.read("quality", [day]).drop_columns("day")
+    show(rows.column_names, (list(row.values()) for row in rows.to_pylist()))
+    verdict.require()
+    if verdict.accepted:
+        say(f"Accepted: {verdict.accepted}")
+
+
+@app.command()
+def samples(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
+    """Draw negatives for each of a day's clicks."""
+    from evenfeed.jobs.samples import build_samples
+
+    result = build_samples(*options.night(home, overrides, day))
+    say(f"{result['samples']} samples. Skipped {result['without_negatives']} impressions with no negative.")
+
+
+@app.command()
+def train(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
+    """Train each model of train.models on the window that ends with a day."""
+    from evenfeed.jobs.train import train
+
+    workspace, day = options.night(home, overrides, day)
+    for name in workspace.settings.train.models:
+        say(train(workspace, day, name) or f"{name}: there is no labelled click to train on.")
+
+
+@app.command()
+def promote(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
+    """Judge a night's models, and make the best the champion if it is fit to serve."""
+    from evenfeed.jobs.promote import promote
+
+    say(f"Champion: {promote(*options.night(home, overrides, day)) or 'none'}")
+
+
+@app.command()
+def score(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
+    """Backtest a day, then publish the lists for the day after it."""
+    from evenfeed.jobs.backtest import backtest
+    from evenfeed.jobs.score import score
+
+    workspace, day = options.night(home, overrides, day)
+    backtest(workspace, day)
+    result = score(workspace, day)
+    say(f"Lists for {result['readers']} readers, from {result['champion'] or 'the popular articles'}.")
+
+
+@app.command()
+def report(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
+    """Write a night's HTML report, and print its path."""
+    from evenfeed.jobs.report.job import report
+
+    say(str(report(*options.night(home, overrides, day))))

@@ -1,0 +1,141 @@
+"""From the lake's Arrow tables of ids to the arrays of row numbers that `models` reads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenfeed.models.ragged import Ragged
+
+Strings: TypeAlias = pa.Array | pa.ChunkedArray
+
+MISSING = 0
+"""The row of a `Catalogue` that stands for every id with no article."""
+
+
+def numbers(column: Strings) -> np.ndarray:
+    """A column as NumPy. Null becomes NaN."""
+    return column.to_numpy(zero_copy_only=False)
+
+
+def lengths(lists: Strings) -> np.ndarray:
+    return numbers(pc.list_value_length(lists).fill_null(0)).astype(np.int64)
+
+
+def codes(column: Strings) -> np.ndarray:
+    """Equal values get equal numbers, from 0, in order of first appearance."""
+    return numbers(pc.index_in(column, pc.unique(column))).astype(np.int64)
+
+
+def as_lists(rows: Ragged, values: np.ndarray | pa.Array) -> pa.Array:
+    return pa.LargeListArray.from_arrays(rows.offsets, values)
+
+
+def hashes(column: Strings) -> np.ndarray:
+    """64 bits for each text, the same in every process."""
+    distinct = pc.unique(column)
+    return pd.util.hash_array(numbers(distinct), categorize=False)[numbers(pc.index_in(column, distinct))]
+
+
+def mix(first: np.ndarray, second: np.ndarray | int) -> np.ndarray:
+    """64 bits that depend on both arguments, and look unrelated to either."""
+    return pd.util.hash_array(first + pd.util.hash_array(np.atleast_1d(second).astype(np.uint64)))
+
+
+class Catalogue:
+    """Articles by row number. Row `MISSING` has an empty title and no sentiment."""
+
+    def __init__(self, articles: pa.Table) -> None:
+        blank = pa.Table.from_pylist([{"title": ""}], articles.schema)
+        self.table = pa.concat_tables([blank, articles]).combine_chunks()
+
+    @classmethod
+    def of(cls, articles: pa.Table, *needed: Strings) -> "Catalogue":
+        """Only the articles that these columns of ids, or of lists of ids, name."""
+        flat = (pc.list_flatten(ids) if pa.types.is_nested(ids.type) else ids for ids in needed)
+        named = pa.concat_arrays([pc.unique(ids).cast(pa.string()) for ids in flat])
+        return cls(articles.filter(pc.is_in(articles["news_id"], named)))
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @cached_property
+    def sentiment(self) -> np.ndarray:
+        return numbers(self.table["sentiment"])
+
+    def rows(self, ids: Strings) -> np.ndarray:
+        return numbers(pc.index_in(ids, self.table["news_id"]).fill_null(MISSING)).astype(np.int64)
+
+    def lists(self, ids: Strings) -> Ragged:
+        return Ragged.from_lengths(self.rows(pc.list_flatten(ids)), lengths(ids))
+
+    def histories(self, ids: Strings, limit: int) -> Ragged:
+        """The latest `limit` entries of each history, less those with no article."""
+        latest = self.lists(ids).latest(limit)
+        return latest.keep(latest.values != MISSING)
+
+
+@dataclass(frozen=True)
+class Visitors:
+    """The distinct pairs of reader and history in a table, and the pair of each of its rows."""
+
+    user_id: list[str]
+    history: Ragged
+    of_row: np.ndarray
+
+    @classmethod
+    def of(cls, table: pa.Table, catalogue: Catalogue, limit: int) -> "Visitors":
+        pair = codes(table["user_id"]) * len(table) + codes(pc.binary_join(table["history"], " "))
+        _, first, of_row = np.unique(pair, return_index=True, return_inverse=True)
+        distinct = table.select(["user_id", "history"]).take(first)
+        return cls(distinct["user_id"].to_pylist(), catalogue.histories(distinct["history"], limit), of_row)
+
+
+@dataclass(frozen=True)
+class Impressions:
+    """Logged impressions, ready to be ranked and measured. Flat arrays have one entry for each candidate."""
+
+    table: pa.Table
+    catalogue: Catalogue
+    visitors: Visitors
+    candidates: Ragged
+    clicked: np.ndarray
+    """All false in an unlabelled impression."""
+    lot: np.ndarray
+    """A draw for each candidate that depends on neither its label nor its place in the log."""
+
+    @classmethod
+    def of(cls, table: pa.Table, articles: pa.Table, limit: int) -> "Impressions":
+        catalogue = Catalogue.of(articles, table["candidates"], table["history"])
+        candidates = catalogue.lists(table["candidates"])
+        keys = hashes(table["impression_key"])
+        lot = mix(hashes(pc.list_flatten(table["candidates"])), keys[candidates.rows])
+        clicks = mix(hashes(pc.list_flatten(table["clicks"])), np.repeat(keys, lengths(table["clicks"])))
+        clicked = numbers(pc.is_in(pa.array(lot), pa.array(clicks)))
+        return cls(table, catalogue, Visitors.of(table, catalogue, limit), candidates, clicked, lot)
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @cached_property
+    def reader(self) -> np.ndarray:
+        """A number for each impression's reader."""
+        return codes(self.table["user_id"])
+
+    @cached_property
+    def cold(self) -> np.ndarray:
+        """Whether each impression's reader has no history."""
+        return self.visitors.history.lengths[self.visitors.of_row] == 0
+
+    @cached_property
+    def mood(self) -> np.ndarray:
+        history = self.visitors.history
+        return history.mean(self.catalogue.sentiment[history.values])[self.visitors.of_row]
+
+    @cached_property
+    def sentiment(self) -> np.ndarray:
+        return self.catalogue.sentiment[self.candidates.values]

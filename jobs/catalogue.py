@@ -1,0 +1,37 @@
+"""The articles as a night knew them."""
+
+from datetime import date
+
+import pyarrow as pa
+
+from evenfeed.jobs.workspace import Workspace
+from evenfeed.sql.engine import select
+
+# An article with no revision dated that early is read as first delivered: its id is in the logs, so it existed.
+_AS_OF = """
+    SELECT revisions.*, first_seen_at
+    FROM revisions
+    LEFT JOIN (SELECT news_id, min(first_shown_at) AS first_seen_at FROM exposures GROUP BY news_id) USING (news_id)
+    QUALIFY 1 = row_number() OVER (
+        PARTITION BY news_id
+        ORDER BY CASE WHEN dated <= $night THEN (dated, sequence, line) END DESC NULLS LAST, dated, sequence, line
+    )
+    ORDER BY news_id
+"""
+
+
+def articles(workspace: Workspace, night: date) -> pa.Table:
+    """One row for each article, in order of id. `first_seen_at` is null if it was not shown by that night."""
+    lake = workspace.lake
+    shown = [day for day in lake.days("exposures") if day <= night]
+    return select(
+        _AS_OF,
+        revisions=lake.dataset("article_revisions"),
+        exposures=lake.dataset("exposures", shown),
+        night=night,
+    )
+
+
+def fingerprint(table: pa.Table) -> str:
+    """A short text that changes with any value in the table, whatever the order of its rows."""
+    return str(select("SELECT bit_xor(hash(t)) + count(*)::HUGEINT AS h FROM t", t=table)["h"][0])

@@ -1,0 +1,135 @@
+"""Every setting, with its default, its limits and the description that `evenfeed init` writes beside it."""
+
+import codecs
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from evenfeed.models.config import LsturConfig, NetworkConfig, NrmsConfig, SentiRecConfig
+from evenfeed.models.zoo import NETWORKS
+
+
+def _zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, OSError, ValueError):
+        raise ValueError("is not a time zone name such as Europe/Paris") from None
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except LookupError:
+        raise ValueError("is not an encoding name such as utf-8, cp1252 or utf-16") from None
+
+
+def _network(name: str) -> str:
+    if name not in NETWORKS:
+        raise ValueError(f"is not one of {', '.join(NETWORKS)}")
+    return name
+
+
+def _split(value: Any) -> Any:
+    """`--set` may give a list as `a,b`."""
+    return [item.strip() for item in value.strip("[]").split(",")] if isinstance(value, str) else value
+
+
+Networks = Annotated[list[Annotated[str, AfterValidator(_network)]], BeforeValidator(_split)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class Input(Section):
+    encoding: Annotated[str, AfterValidator(_encoding)] = Field(default="utf-8", description="Encoding of text files.")
+    date_order: Literal["mind", "month-first", "day-first"] = Field(
+        default="mind",
+        description='How to read 3/4/2025: "month-first", "day-first", or "mind" (month first, if AM/PM).',
+    )
+
+
+class Spark(Section):
+    master: str = Field(default="local[*]", description="The Spark master.")
+    conf: dict[str, str] = Field(default={}, description='More Spark settings, as { "spark.driver.memory" = "8g" }.')
+
+
+class Quality(Section):
+    baseline_days: int = Field(default=7, ge=1, description="Earlier days that a day is compared with.")
+    min_impressions: int = Field(default=1, ge=1, description="Fewest impressions in a day.")
+    min_volume_ratio: float = Field(
+        default=0.25, ge=0, description="Fewest impressions, over the earlier days' median."
+    )
+    max_volume_ratio: float = Field(default=3.0, ge=0, description="The ratio above which volume gives a warning.")
+    max_reject_share: float = Field(default=0.05, ge=0, le=1, description="Largest share of lines rejected.")
+    max_duplicate_share: float = Field(
+        default=0.2, ge=0, le=1, description="Largest share of lines repeated in a file."
+    )
+    min_click_rate: float = Field(default=0.001, ge=0, le=1, description="Fewest clicks for each article shown.")
+    max_click_rate: float = Field(default=0.6, ge=0, le=1, description="Most clicks for each article shown.")
+    max_click_rate_change: float = Field(
+        default=4.0, ge=1, description="Largest factor between the click rate and the earlier days' median."
+    )
+    max_unknown_share: float = Field(default=0.05, ge=0, le=1, description="Largest share of ids with no article.")
+    max_empty_title_share: float = Field(default=0.05, ge=0, le=1, description="Largest share of empty titles.")
+    max_sentiment_drift: float = Field(default=0.3, ge=0, description="Largest move of the articles' mean sentiment.")
+
+
+class Samples(Section):
+    negatives: int = Field(default=4, ge=1, le=100, description="K, the unclicked articles drawn for each click.")
+    history: int = Field(default=50, ge=1, le=1000, description="Latest clicks that a model reads and a mood averages.")
+
+
+class Train(Section):
+    models: Networks = Field(
+        default=["sentirec", "lstur-ini"], min_length=1, description=f"Trained each night: {', '.join(NETWORKS)}."
+    )
+    word_vectors: str = Field(
+        default="sentence-transformers/all-MiniLM-L6-v2",
+        description='A Hugging Face model or folder, a GloVe-format file, or "none", which downloads nothing.',
+    )
+    window_days: int = Field(default=7, ge=1, description="Days of samples that a night trains on.")
+    holdout_share: float = Field(
+        default=0.1,
+        gt=0,
+        lt=0.5,
+        description="Share of the window held out for early stopping, and again for promotion.",
+    )
+    max_holdout: int = Field(default=10_000, ge=1, description="Most impressions in each hold-out.")
+    device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description='"auto" takes a GPU if there is one.')
+
+
+class Lists(Section):
+    k: int = Field(default=10, ge=1, le=1000, description="Articles in each list.")
+    spares: int = Field(
+        default=5, ge=0, le=1000, description="Further articles exported, for a site to fill gaps with."
+    )
+    pool_hours: int = Field(default=48, ge=1, le=100_000, description="Age of the oldest article that a list may hold.")
+    active_days: int = Field(default=7, ge=1, le=3650, description="A reader seen in this many days gets a list.")
+    history_days: int = Field(default=30, ge=1, le=3650, description="Days of clicks added to the logged history.")
+    popularity_days: int = Field(default=3, ge=1, le=3650, description="Days over which click rates are counted.")
+
+
+class Settings(Section):
+    timezone: Annotated[str, AfterValidator(_zone)] = Field(
+        default="UTC",
+        description="Where midnight is, and the zone of times that name none. Fixed at the first ingest.",
+    )
+    seed: int = Field(default=0, ge=0, lt=2**31, description="Seed of every random draw.")
+    preset: Literal["default", "paper"] = Field(
+        default="default", description='"paper" gives each model the sizes and training settings of its paper.'
+    )
+    input: Input = Input()
+    spark: Spark = Spark()
+    quality: Quality = Quality()
+    samples: Samples = Samples()
+    train: Train = Train()
+    sentirec: SentiRecConfig = SentiRecConfig()
+    nrms: NrmsConfig = NrmsConfig()
+    lstur: LsturConfig = LsturConfig()
+    lists: Lists = Lists()
+
+    def network(self, name: str) -> NetworkConfig:
+        return getattr(self, NETWORKS[name].section)

@@ -1,0 +1,105 @@
+"""The Spark session, and moving DataFrames in and out of the lake."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable
+from datetime import date
+from pathlib import Path
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from evenfeed.jobs import progress
+from evenfeed.jobs.java import java_home
+from evenfeed.jobs.workspace import Workspace
+from evenfeed.lake.schemas import TABLES
+from evenfeed.lake.store import Days
+
+_CONF = {
+    "spark.ui.enabled": "false",
+    "spark.log.level": "FATAL",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.driver.memory": "3g",
+    "spark.driver.defaultJavaOptions": (
+        f"-XX:+UseParallelGC '-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}'"
+    ),
+    "spark.sql.session.timeZone": "UTC",
+    # The default, INT96, has no zone in pandas and DuckDB.
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    # A time that only the old parser accepts, such as 2/30/2019, must give null and not fail the job.
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    # Rows hold arrays of ids, so Parquet's bytes understate them several times.
+    "spark.sql.files.maxPartitionBytes": "32m",
+    "spark.sql.parquet.columnarReaderBatchSize": "1024",
+}
+
+
+def session(workspace: Workspace) -> SparkSession:
+    """The process's session, started on first use. Spark listens on loopback unless told otherwise."""
+    if active := SparkSession.getActiveSession():
+        return active
+    settings = workspace.settings.spark
+    local = settings.master.startswith("local")
+    os.environ["JAVA_HOME"] = str(java_home())
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    if local or "PYSPARK_PYTHON" not in os.environ:
+        os.environ["PYSPARK_PYTHON"] = sys.executable
+    # The default of 200 shuffle partitions costs one machine seconds on every small query.
+    sized = {"spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1))} if local else {}
+    with progress.working("Starting Spark"):
+        builder = SparkSession.builder.appName("evenfeed").master(settings.master)
+        return builder.config(map={**_CONF, **sized, **settings.conf}).getOrCreate()
+
+
+def read(workspace: Workspace, table: str, days: Days = None) -> DataFrame:
+    """Those days of a table, with its `day` column."""
+    spark = session(workspace)
+    schema = TABLES[table].full_schema
+    folders = sorted({path.parent for path in workspace.lake.paths(table, days)})
+    if not folders:
+        return spark.range(0).select([F.lit(None).cast(f.dataType).alias(f.name) for f in from_arrow_schema(schema)])
+    reader = spark.read.schema(from_arrow_schema(schema)).option("basePath", str(workspace.lake.folder(table)))
+    return reader.parquet(*map(literal, folders)).select(schema.names)
+
+
+def read_staged(workspace: Workspace, folder: Path, schema: pa.Schema) -> DataFrame:
+    return session(workspace).read.schema(from_arrow_schema(schema)).parquet(literal(folder))
+
+
+def checkpoint(frame: DataFrame, folder: Path) -> DataFrame:
+    """The same rows, computed once and kept in a scratch folder, where the loss of a worker cannot touch them."""
+    frame.write.parquet(str(folder))
+    return frame.sparkSession.read.schema(frame.schema).parquet(literal(folder))
+
+
+def literal(path: Path) -> str:
+    """The path as Spark must be given it to read, since Spark expands wildcards."""
+    return re.sub(r"([\\*?\[\]{}])", r"\\\1", str(path))
+
+
+def columns(table: str) -> list[Column]:
+    """The table's columns in their order and types, for a `select`."""
+    return [F.col(field.name).cast(field.dataType) for field in from_arrow_schema(TABLES[table].schema)]
+
+
+def publish(workspace: Workspace, table: str, frame: DataFrame, day: date | None = None) -> None:
+    """Replace one day, or a table that has no days."""
+    with workspace.lake.scratch() as folder:
+        frame.select(columns(table)).write.parquet(str(folder / table))
+        workspace.lake.publish(table, folder / table, day)
+
+
+def publish_days(workspace: Workspace, table: str, frame: DataFrame, days: Iterable[date]) -> None:
+    """Replace each of `days` with the frame's rows of that `day`, even where it has none."""
+    with workspace.lake.scratch() as folder:
+        frame.select("day", *columns(table)).write.partitionBy("day").parquet(str(folder / table))
+        for day in days:
+            workspace.lake.publish(table, folder / table / f"day={day}", day)
+
+
+def latest(array: Column, limit: int) -> Column:
+    """The last `limit` entries. `slice(array, -limit, limit)` would give nothing for a shorter array."""
+    return F.slice(array, F.greatest(F.size(array) - limit + 1, F.lit(1)), limit)

@@ -1,0 +1,121 @@
+"""The columns of every table.
+
+A daily table lives in `day=YYYY-MM-DD` folders. Its `day` column is the folder's name and is not in the files.
+"""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+TEXT = pa.string()
+IDS = pa.list_(TEXT)
+TIME = pa.timestamp("us", tz="UTC")
+DATE = pa.date32()
+COUNT = pa.int64()
+RANK = pa.int32()
+NUMBER = pa.float64()
+FLAG = pa.bool_()
+
+
+@dataclass(frozen=True)
+class Table:
+    schema: pa.Schema
+    daily: bool
+
+    @property
+    def full_schema(self) -> pa.Schema:
+        """The columns as a reader sees them, `day` included."""
+        return self.schema.insert(0, pa.field("day", DATE)) if self.daily else self.schema
+
+
+def _daily(**columns: pa.DataType) -> Table:
+    return Table(pa.schema(columns), daily=True)
+
+
+def _whole(**columns: pa.DataType) -> Table:
+    return Table(pa.schema(columns), daily=False)
+
+
+_ARTICLE = {
+    "news_id": TEXT,
+    "title": TEXT,
+    "category": TEXT,
+    "subcategory": TEXT,
+    "sentiment": NUMBER,
+    "published_at": TIME,
+    "simulated": FLAG,
+    "delivery": TEXT,
+}
+
+_PLACES = _daily(
+    user_id=TEXT, rank=RANK, rank_before=RANK, news_id=TEXT, score=NUMBER, sentiment=NUMBER, model_version=TEXT
+)
+
+TABLES: dict[str, Table] = {
+    "deliveries": _whole(
+        delivery=TEXT,
+        sequence=COUNT,
+        source=TEXT,
+        kind=TEXT,
+        day=DATE,
+        lines=COUNT,
+        stored=COUNT,
+        duplicates=COUNT,
+        repeats=COUNT,
+        rejected=COUNT,
+    ),
+    "rejects": _whole(source=TEXT, line=COUNT, reason=TEXT, text=TEXT, delivery=TEXT),
+    "article_revisions": _whole(**_ARTICLE, dated=DATE, sequence=COUNT, line=COUNT),
+    "articles": _whole(**_ARTICLE, first_seen_at=TIME),
+    "impressions": _daily(
+        impression_key=TEXT,
+        impression_id=TEXT,
+        user_id=TEXT,
+        time=TIME,
+        history=IDS,
+        candidates=IDS,
+        clicks=IDS,
+        delivery=TEXT,
+    ),
+    "exposures": _daily(
+        news_id=TEXT,
+        first_shown_at=TIME,
+        shown=COUNT,
+        labelled=COUNT,
+        clicks=COUNT,
+        readers=COUNT,
+        clickers=COUNT,
+    ),
+    "quality": _daily(expectation=TEXT, severity=TEXT, passed=FLAG, observed=NUMBER, minimum=NUMBER, maximum=NUMBER),
+    "acceptances": _daily(expectations=IDS, reason=TEXT, accepted_by=TEXT, accepted_at=TIME),
+    "samples": _daily(impression_key=TEXT, user_id=TEXT, time=TIME, history=IDS, clicked=TEXT, negatives=IDS),
+    "promotions": _daily(
+        version=TEXT,
+        champion_before=TEXT,
+        promoted=FLAG,
+        reason=TEXT,
+        impressions=COUNT,
+        auc=NUMBER,
+        auc_low=NUMBER,
+        gain=NUMBER,
+        gain_low=NUMBER,
+        gain_high=NUMBER,
+    ),
+    "pool": _daily(news_id=TEXT, title=TEXT, sentiment=NUMBER, entered_at=TIME, popularity=NUMBER, fallback_rank=RANK),
+    "popularity": _daily(news_id=TEXT, readers=COUNT, clickers=COUNT, popularity=NUMBER),
+    "readers": _daily(user_id=TEXT, history=IDS, mood=NUMBER, read=IDS),
+    "recommendations": _PLACES,
+    "spares": _PLACES,
+    "backtest": _daily(
+        ranker=TEXT,
+        impression_key=TEXT,
+        impression_id=TEXT,
+        user_id=TEXT,
+        news_id=IDS,
+        rank=pa.list_(RANK),
+        score=pa.list_(pa.float32()),
+        clicked=pa.list_(FLAG),
+    ),
+    "metrics": _daily(ranker=TEXT, segment=TEXT, metric=TEXT, value=NUMBER, stderr=NUMBER, n=COUNT),
+    "steps": _daily(step=TEXT, inputs=TEXT, outputs=TEXT, result=TEXT, seconds=NUMBER, finished_at=TIME),
+}

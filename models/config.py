@@ -1,0 +1,58 @@
+"""The sizes and training settings of a network."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+def _setting(default: Any, description: str, **limits: float) -> Any:
+    """A field whose description and limits also serve the settings file."""
+    return field(default=default, metadata={"description": description, **limits})
+
+
+@dataclass(frozen=True)
+class NetworkConfig:
+    title_length: int = _setting(30, "Words read from the start of a title.", ge=1)
+    word_size: int = _setting(64, "Size of word vectors learned from scratch.", ge=1)
+    dropout: float = _setting(0.2, "Share of each layer's output zeroed in training.", ge=0, lt=1)
+    batch_size: int = _setting(128, "Clicks in a training step.", ge=1)
+    learning_rate: float = _setting(0.002, "Adam's step size.", gt=0)
+    epochs: int = _setting(8, "Most passes over the samples.", ge=1)
+    patience: int = _setting(2, "Passes without a better hold-out AUC before training stops.", ge=1)
+
+
+@dataclass(frozen=True)
+class NrmsConfig(NetworkConfig):
+    heads: int = _setting(8, "Self-attention heads.", ge=1)
+    head_size: int = _setting(16, "Size of each head.", ge=1)
+    attention_size: int = _setting(64, "Hidden size of additive attention.", ge=1)
+
+
+@dataclass(frozen=True)
+class SentiRecConfig(NrmsConfig):
+    sentiment_weight: float = _setting(0.4, "λ, the weight of the sentiment prediction loss.", ge=0)
+    diversity_weight: float = _setting(10.0, "μ, the weight of the sentiment diversity loss.", ge=0)
+
+
+@dataclass(frozen=True)
+class LsturConfig(NetworkConfig):
+    filters: int = _setting(64, "Convolution filters over a title.", ge=2, multiple_of=2)
+    window: int = _setting(3, "Words that a filter reads.", ge=1)
+    topic_size: int = _setting(32, "Size of the category vector, and of the subcategory vector.", ge=0)
+    user_masking: float = _setting(0.5, "Chance that a reader's id vector is zeroed in training.", ge=0, le=1)
+
+
+_SENTIREC_PAPER = {
+    "word_size": 300,
+    "heads": 20,
+    "head_size": 20,
+    "attention_size": 200,
+    "batch_size": 30,
+    "learning_rate": 1e-4,
+}
+
+PAPER: dict[str, dict[str, Any]] = {
+    "nrms": _SENTIREC_PAPER,
+    "sentirec": _SENTIREC_PAPER | {"sentiment_weight": 0.4, "diversity_weight": 10.0},
+    "lstur": {"word_size": 200, "filters": 300, "topic_size": 50, "batch_size": 400, "learning_rate": 0.01},
+}
+"""Where each paper's settings differ from the defaults, by section of the settings file."""

@@ -1,0 +1,97 @@
+"""What the networks read. Articles are row numbers in an `Articles`; readers are rows in a `Readers`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenfeed.models.ragged import Ragged
+
+UNKNOWN = 0
+"""The index of a word, category or reader id that training never saw."""
+
+# A reader's clicks share one encoding of their history. Longer runs would let one reader fill a batch.
+_CLICKS_A_RUN = 8
+
+
+@dataclass(frozen=True)
+class Articles:
+    tokens: Ragged
+    """Each title's words. Never empty."""
+    category: np.ndarray
+    subcategory: np.ndarray
+    sentiment: np.ndarray
+    """NaN where a title has no score."""
+
+    def __len__(self) -> int:
+        return len(self.sentiment)
+
+    def take(self, rows: np.ndarray) -> "Articles":
+        return Articles(self.tokens.take(rows), self.category[rows], self.subcategory[rows], self.sentiment[rows])
+
+
+@dataclass(frozen=True)
+class Readers:
+    """Distinct pairs of a reader and a history. One reader can have several rows, and one history too."""
+
+    user: np.ndarray
+    history: Ragged
+    """Articles, oldest first."""
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def take(self, rows: np.ndarray) -> "Readers":
+        return Readers(self.user[rows], self.history.take(rows))
+
+    def mood(self, sentiment: np.ndarray) -> np.ndarray:
+        """The mean sentiment of each reader's own scored history entries, and 0 with none."""
+        return self.history.mean(sentiment[self.history.values])
+
+
+@dataclass(frozen=True)
+class Clicks:
+    """Training samples: each is a reader, the article clicked and K articles passed over."""
+
+    articles: Articles
+    readers: Readers
+    reader: np.ndarray
+    """[clicks]"""
+    candidates: np.ndarray
+    """[clicks, 1 + K], the clicked article first."""
+
+    def __len__(self) -> int:
+        return len(self.reader)
+
+    def take(self, rows: np.ndarray) -> "Clicks":
+        """These clicks, with only the articles and readers that they need, each once."""
+        distinct_readers, reader = np.unique(self.reader[rows], return_inverse=True)
+        readers = self.readers.take(distinct_readers)
+        candidates = self.candidates[rows]
+        needed = np.concatenate([candidates.ravel(), readers.history.values])
+        distinct_articles, article = np.unique(needed, return_inverse=True)
+        return Clicks(
+            self.articles.take(distinct_articles),
+            Readers(readers.user, readers.history.with_values(article[candidates.size :])),
+            reader,
+            article[: candidates.size].reshape(candidates.shape),
+        )
+
+    def batches(self, size: int, rng: np.random.Generator) -> Iterator["Clicks"]:
+        """One epoch in random order, except that clicks with one history stay together in short runs."""
+        order = np.lexsort((rng.random(len(self)), self.reader))
+        by_reader = Ragged.from_lengths(order, np.bincount(self.reader))
+        run = np.cumsum(by_reader.positions % _CLICKS_A_RUN == 0)
+        order = order[np.argsort(rng.permutation(len(self) + 1)[run], kind="stable")]
+        for start in range(0, len(self), size):
+            yield self.take(order[start : start + size])
+
+
+@dataclass(frozen=True)
+class Slates:
+    """Impressions to rank: each is a reader and the articles shown."""
+
+    articles: Articles
+    readers: Readers
+    reader: np.ndarray
+    candidates: Ragged

@@ -1,0 +1,85 @@
+"""Ranking and its measures. Each measure is computed per impression, and is NaN where it is undefined."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenfeed.models.ragged import Ragged
+
+
+def rank(scores: Ragged, tie_break: np.ndarray) -> Ragged:
+    """Each candidate's rank in its row, from 1. Equal scores go by `tie_break`, and NaN goes last."""
+    order = np.lexsort((tie_break, -scores.values, scores.rows))
+    ranks = np.empty(len(order), dtype=np.int32)
+    ranks[order] = scores.positions + 1
+    return scores.with_values(ranks)
+
+
+def accuracy(scores: Ragged, ranks: Ragged, clicked: np.ndarray) -> dict[str, np.ndarray]:
+    """AUC, MRR and nDCG, as MIND's scorer defines them. NaN for an impression with only one class.
+
+    auc     the share of (clicked, unclicked) pairs in the right order, a tie counting half
+    mrr     the mean of 1 / rank over all clicks
+    ndcg@k  the sum of 1 / log2(rank + 1) over clicks in the top k, over its largest possible value
+    """
+    clicks = scores.sum(clicked)
+    clicks[(clicks == 0) | (clicks == scores.lengths)] = np.nan
+    others = scores.lengths - clicks
+    # Rank sums give the pair count (Mann-Whitney), once equal scores share their mean rank.
+    wrong_pairs = scores.sum(clicked * _mean_ranks(scores, ranks)) - clicks * (clicks + 1) / 2
+    figures = {"auc": 1 - wrong_pairs / (clicks * others), "mrr": scores.sum(clicked / ranks.values) / clicks}
+    gain = clicked / np.log2(ranks.values + 1.0)
+    for k in (5, 10):
+        best = np.interp(clicks, np.arange(1, k + 1), np.cumsum(1 / np.log2(np.arange(2, k + 2))))
+        figures[f"ndcg@{k}"] = scores.sum(gain * (ranks.values <= k)) / best
+    return figures
+
+
+def _mean_ranks(scores: Ragged, ranks: Ragged) -> np.ndarray:
+    place = scores.offsets[scores.rows] + ranks.values - 1
+    ordered = np.empty_like(scores.values)
+    ordered[place] = scores.values
+    tie = np.cumsum((scores.positions == 0) | (ordered != np.roll(ordered, 1))) - 1
+    return (np.bincount(tie, weights=scores.positions + 1) / np.bincount(tie))[tie][place]
+
+
+def echo(ranks: Ragged, sentiment: np.ndarray, mood: np.ndarray) -> dict[str, np.ndarray]:
+    """How far each ranking repeats its reader's mood (SentiRec, eq. 8). An unscored headline adds nothing.
+
+    senti_mrr  max(0, mood · Σ sentiment / rank)
+    senti@k    max(0, mood · Σ sentiment over the top k)
+    signed_*   the same without the clip at zero, so a list of the opposite mood shows as negative
+    """
+    tone = np.nan_to_num(sentiment)
+    weights = {"senti_mrr": 1 / ranks.values, "senti@5": ranks.values <= 5, "senti@10": ranks.values <= 10}
+    signed = {name: mood * ranks.sum(tone * weight) for name, weight in weights.items()}
+    clipped = {name: np.maximum(value, 0) for name, value in signed.items()}
+    return clipped | {f"signed_{name}": value for name, value in signed.items()}
+
+
+@dataclass(frozen=True)
+class Summary:
+    value: float | None
+    stderr: float | None
+    n: int
+
+
+def summarise(values: np.ndarray, readers: np.ndarray) -> Summary:
+    """The mean of the defined values. Its standard error treats a reader's impressions as one draw."""
+    defined = ~np.isnan(values)
+    values, readers = values[defined], readers[defined]
+    if not len(values):
+        return Summary(None, None, 0)
+    groups = np.count_nonzero(np.bincount(readers))
+    residuals = np.bincount(readers, weights=values - values.mean())
+    stderr = np.sqrt((residuals**2).sum() * groups / (groups - 1)) / len(values) if groups > 1 else None
+    return Summary(float(values.mean()), None if stderr is None else float(stderr), len(values))
+
+
+def bootstrap(values: np.ndarray, readers: np.ndarray, seed: int, draws: int = 1000) -> np.ndarray:
+    """The mean of `values` in each of `draws` resamples of the readers."""
+    _, reader = np.unique(readers, return_inverse=True)
+    totals, counts = np.bincount(reader, weights=values), np.bincount(reader)
+    rng = np.random.default_rng(seed)
+    picks = (rng.integers(len(totals), size=len(totals)) for _ in range(draws))
+    return np.array([totals[pick].sum() / counts[pick].sum() for pick in picks])

@@ -1,0 +1,66 @@
+"""Rows of different lengths without padding: titles, histories and candidate lists."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Row i is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: np.ndarray
+    offsets: np.ndarray
+
+    @classmethod
+    def from_lengths(cls, values: np.ndarray, lengths: np.ndarray) -> "Ragged":
+        return cls(values, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
+
+    @classmethod
+    def from_lists(cls, rows: Iterable[Sequence[int]]) -> "Ragged":
+        rows = list(rows)
+        values = np.fromiter((value for row in rows for value in row), dtype=np.int64)
+        return cls.from_lengths(values, np.array([len(row) for row in rows], dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The row of each value."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """Each value's place in its row, from 0."""
+        return np.arange(len(self.values)) - self.offsets[self.rows]
+
+    def with_values(self, values: np.ndarray) -> "Ragged":
+        return Ragged(values, self.offsets)
+
+    def take(self, rows: np.ndarray) -> "Ragged":
+        lengths = self.lengths[rows]
+        shift = self.offsets[rows] - (np.cumsum(lengths) - lengths)
+        return Ragged.from_lengths(self.values[np.repeat(shift, lengths) + np.arange(lengths.sum())], lengths)
+
+    def keep(self, mask: np.ndarray) -> "Ragged":
+        """The same rows with only the values where `mask` holds."""
+        return Ragged.from_lengths(self.values[mask], np.bincount(self.rows[mask], minlength=len(self)))
+
+    def latest(self, limit: int) -> "Ragged":
+        """The last `limit` values of each row."""
+        return self.keep(self.positions >= self.lengths[self.rows] - limit)
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """Per row, the sum of `values`, which has one entry for each of this array's values."""
+        return np.bincount(self.rows, weights=values, minlength=len(self)).astype(np.float64)
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """Per row, the mean of the `values` that are not NaN, and 0 where there are none."""
+        return self.sum(np.nan_to_num(values)) / np.maximum(self.sum(~np.isnan(values)), 1)
