@@ -42,7 +42,8 @@ def _database(lake: Lake, sql: str) -> Iterator[duckdb.DuckDBPyConnection]:
                 connection.from_arrow(table.full_schema.empty_table()).create(rows)
             columns = _COLUMNS.get(name, ", ".join(f'"{column}"' for column in table.full_schema.names))
             connection.execute(f"CREATE VIEW {name} AS SELECT {columns} FROM {rows}")
-        connection.execute(f"SET allowed_directories = [{_text(str(lake.root))}]")
+        allowed = ", ".join(map(_text, {str(lake.root), glob.escape(str(lake.root))}))
+        connection.execute(f"SET allowed_directories = [{allowed}]")
         connection.execute("SET enable_external_access = false; SET lock_configuration = true")
         yield connection
 

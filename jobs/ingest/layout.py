@@ -65,7 +65,7 @@ class Layout:
         if not self.quoted:
             yield from enumerate((line.rstrip("\n") for line in lines), start=1)
             return
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=self.separator != "\t")
+        reader = csv.reader(lines, delimiter=self.separator)
         number = 1
         for fields in reader:
             yield number, "\t".join(field.translate(_BREAKS) for field in fields)
