@@ -1,0 +1,248 @@
+"""One suite for every network, then what is particular to each."""
+
+import dataclasses
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import plain
+from evenfeed.models import layers
+from evenfeed.models.data import UNKNOWN, Clicks, Readers, Slates
+from evenfeed.models.errors import ModelError
+from evenfeed.models.model import Model, Texts
+from evenfeed.models.ragged import Ragged
+from evenfeed.models.training import fit
+from evenfeed.models.words import load_words
+from evenfeed.models.zoo import NETWORKS
+
+WORDS = ["rain", "mayor", "wins", "loses", "storm", "final", "school", "opens", "fire", "team", "vote", "park"]
+TINY = {"word_size": 6, "heads": 2, "head_size": 3, "attention_size": 4, "filters": 4, "topic_size": 2, "dropout": 0.0}
+every_network = pytest.mark.parametrize("name", NETWORKS)
+
+
+def make_texts(seed=0, count=25):
+    rng = np.random.default_rng(seed)
+    titles = [" ".join(rng.choice(WORDS, rng.integers(0, 9))) for _ in range(count)]
+    sentiment = np.where(rng.random(count) < 0.1, np.nan, rng.uniform(-1, 1, count))
+    return Texts(titles, rng.choice(["a", "b", None], count), rng.choice(["x", "y", "z"], count), sentiment)
+
+
+def make_model(name, seed=0, **changes):
+    config = NETWORKS[name].config()
+    sizes = {key: value for key, value in TINY.items() if hasattr(config, key)}
+    torch.manual_seed(seed)
+    texts = make_texts(seed)
+    config = dataclasses.replace(config, **sizes | changes)
+    model = Model.create(name, config, load_words("none", texts.title), texts, ["U1", "U2", "U3"])
+    with torch.no_grad():  # weights near zero would hide mistakes
+        for weight in model.network.parameters():
+            weight += 0.3 * torch.randn_like(weight) * (weight != 0)
+    return model
+
+
+def make_clicks(model, seed=0, count=7):
+    rng = np.random.default_rng(seed)
+    articles = model.articles(make_texts(seed))
+    history = Ragged.from_lists(rng.integers(len(articles), size=rng.integers(0, 7)) for _ in range(5))
+    readers = Readers(rng.integers(len(model.users), size=5), history)
+    return Clicks(articles, readers, rng.integers(5, size=count), rng.integers(len(articles), size=(count, 5)))
+
+
+def score(model, users, histories, candidates=(1, 2, 3)):
+    readers = Readers(model.users.index(users), Ragged.from_lists(histories))
+    shown = Ragged.from_lists([candidates] * len(users))
+    slates = Slates(model.articles(make_texts()), readers, np.arange(len(users)), shown)
+    return model.network.score(slates).values.reshape(len(users), -1)
+
+
+def gradients(network, loss):
+    found = torch.autograd.grad(loss, list(network.parameters()), allow_unused=True, materialize_grads=True)
+    return dict(zip(dict(network.named_parameters()), (grad.to_dense() for grad in found), strict=True))
+
+
+@every_network
+@settings(max_examples=8)
+@given(seed=st.integers(0, 10_000), padding=st.sampled_from([0, 5, 1000]))
+def test_fast_path_equals_the_plain_computation_in_scores_and_gradients(name, seed, padding):
+    model = make_model(name, seed)
+    network, clicks = model.network.double().eval(), make_clicks(model, seed)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(layers, "_PADDING_WORTH_A_CALL", padding)
+        scores, loss = network(clicks.take(np.arange(len(clicks))))
+    plain_scores, plain_loss = plain.forward(network, clicks)
+    torch.testing.assert_close((scores, loss), (plain_scores, plain_loss))
+    torch.testing.assert_close(gradients(network, loss), gradients(network, plain_loss))
+
+    slates = Slates(clicks.articles, clicks.readers, clicks.reader, Ragged.from_lists(clicks.candidates))
+    np.testing.assert_allclose(network.score(slates).values, plain_scores.detach().ravel(), atol=1e-9)
+
+
+@every_network
+def test_a_score_does_not_depend_on_the_other_readers_in_the_batch(name):
+    model = make_model(name)
+    together = score(model, ["U1", "U2", "U3"], [[4, 5], [6, 7, 8, 9, 10], []])
+    np.testing.assert_allclose(together[0], score(model, ["U1"], [[4, 5]])[0], atol=1e-5)
+
+
+@every_network
+def test_unknown_readers_unknown_words_and_empty_inputs_get_finite_scores(name):
+    model = make_model(name)
+    assert np.isfinite(score(model, ["stranger", "U1"], [[], []])).all()
+    assert not np.allclose(*score(model, ["stranger", "stranger"], [[4], [9, 12]]))
+    new = model.articles(Texts(["", "zebra quartz"], [None, "new"], ["new", None], np.array([np.nan, 0])))
+    assert model.network.article_vectors(new, np.arange(2)).isfinite().all()
+    assert (
+        len(
+            model.network.score(
+                Slates(new, Readers(np.zeros(0, int), Ragged.from_lists([])), np.zeros(0, int), Ragged.from_lists([]))
+            )
+        )
+        == 0
+    )
+
+
+@every_network
+def test_a_saved_model_keeps_its_vocabulary_and_scores(name, tmp_path):
+    model = make_model(name)
+    model.save(tmp_path)
+    loaded = Model.load(tmp_path)
+    case = (["U2", "stranger"], [[1, 2, 3], [7]])
+    np.testing.assert_array_equal(score(loaded, *case), score(model, *case))
+    # Other titles, in another order, must not renumber the words.
+    texts = Texts(["zebra park rain"], ["a"], ["x"], np.zeros(1))
+    ids = [UNKNOWN, model.tokenizer.token_to_id("park"), model.tokenizer.token_to_id("rain")]
+    assert loaded.articles(texts).tokens.values.tolist() == ids
+    holding_ids = {
+        path.name for path in tmp_path.iterdir() if b'U2\\"' in path.read_bytes() or b'"U2"' in path.read_bytes()
+    }
+    assert holding_ids == ({"readers.safetensors"} if name.startswith("lstur") else set())
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
+
+
+@every_network
+def test_training_lowers_the_loss_and_repeats_exactly(name):
+    def run():
+        model = make_model(name, epochs=40, batch_size=16, learning_rate=0.02, dropout=0.1)
+        return fit(model.network, make_clicks(model, count=32), lambda: None, seed=1)
+
+    epochs = run()
+    assert epochs[-1].loss < 0.9 * epochs[0].loss
+    assert run() == epochs
+
+
+def test_early_stopping_restores_the_best_epoch():
+    model = make_model("nrms", epochs=10, patience=2)
+    figures, seen = iter([0.6, 0.7, 0.65, 0.7, 0.9]), []
+
+    def holdout():
+        seen.append(score(model, ["U1"], [[4, 5]]))
+        return next(figures)
+
+    assert len(fit(model.network, make_clicks(model), holdout, seed=0)) == 4
+    np.testing.assert_array_equal(score(model, ["U1"], [[4, 5]]), seen[1])
+    assert not np.array_equal(seen[1], seen[3])
+
+
+def test_a_loss_that_is_not_finite_gives_no_model():
+    model = make_model("nrms")
+    model.network.titles.words.weight.data.fill_(np.nan)
+    with pytest.raises(ModelError, match="learning_rate"):
+        fit(model.network, make_clicks(model), lambda: None, seed=0)
+
+
+@given(seed=st.integers(0, 1000), size=st.integers(1, 40))
+def test_an_epoch_has_every_click_once_even_with_no_history(seed, size):
+    clicks = make_clicks(make_model("nrms"), seed, count=33)
+    clicks = dataclasses.replace(clicks, articles=dataclasses.replace(clicks.articles, sentiment=np.arange(25.0)))
+
+    def described(some):
+        name = some.articles.sentiment
+        histories = (name[plain.row(some.readers.history, at)].tolist() for at in some.reader)
+        return list(zip(histories, name[some.candidates].tolist(), strict=True))
+
+    batches = list(clicks.batches(size, np.random.default_rng(seed)))
+    assert sorted(click for batch in batches for click in described(batch)) == sorted(described(clicks))
+    assert all(len(batch) == size for batch in batches[:-1])
+    assert all(len(set(batch.articles.sentiment)) == len(batch.articles) for batch in batches)
+
+
+def test_click_loss_is_cross_entropy_over_raw_dot_products():
+    model = make_model("nrms")
+    model.network.history.query_key_value.weight.data *= 20
+    scores, loss = model.network(make_clicks(model))
+    assert scores.min() < 0 and scores.max() > 1
+    assert loss.item() == pytest.approx(torch.nn.functional.cross_entropy(scores, torch.zeros(7).long()).item())
+
+
+def test_sentirec_without_its_two_losses_is_nrms():
+    sentirec, nrms = make_model("sentirec", sentiment_weight=0, diversity_weight=0), make_model("nrms")
+    nrms.network.load_state_dict(sentirec.network.state_dict(), strict=False)
+    torch.testing.assert_close(sentirec.network(make_clicks(nrms)), nrms.network(make_clicks(nrms)))
+
+
+def with_sentiment(model, sentiment, histories, candidates):
+    articles = dataclasses.replace(model.articles(make_texts(count=len(sentiment))), sentiment=np.array(sentiment))
+    readers = Readers(np.zeros(len(histories), int), Ragged.from_lists(histories))
+    return Clicks(articles, readers, np.arange(len(histories)), np.array(candidates))
+
+
+def test_sentiment_loss_compares_predictions_with_labels():
+    model = make_model("sentirec")
+    model.network.sentiment.weight.data.zero_()
+    model.network.sentiment.bias.data.fill_(0.25)
+    batch = with_sentiment(model, [-0.5, 0.75, np.nan], [[0, 0, 0]], [[1, 2]])
+    loss = model.network.sentiment_loss(batch, model.network.encode_articles(batch.articles))
+    assert loss.item() == pytest.approx((0.75 + 0.5) / 2)
+
+
+def test_diversity_loss_takes_each_readers_own_mood_without_padding():
+    model = make_model("sentirec")
+    batch = with_sentiment(model, [-0.8, 0.5, 0.1], [[0], [1, 1, 2, 2], []], [[0, 1], [1, 0], [0, 1]])
+    loss = model.network.diversity_loss(batch, torch.tensor([[2.0, 1.0], [3.0, -1.0], [5.0, 5.0]]))
+    assert loss.item() == pytest.approx((0.8 * 0.8 * 2 + 0.3 * 0.5 * 3 + 0.3 * 0.8 * 1) / 6)
+
+
+@pytest.mark.parametrize("name", ["lstur-ini", "lstur-con"])
+class TestLstur:
+    def test_a_short_history_beside_a_long_one_is_read_in_order(self, name):
+        scores = score(make_model(name), ["U1"] * 4, [[4, 9], [9, 4], [], list(range(20))])
+        assert len({tuple(row.round(5)) for row in scores}) == 4
+
+    def test_readers_with_one_history_differ_by_id(self, name):
+        one, two, stranger, other = score(make_model(name), ["U1", "U2", "new", "newer"], [[4, 5]] * 4)
+        assert not np.allclose(one, two)
+        np.testing.assert_allclose(stranger, other, atol=1e-6)
+
+    def test_training_zeroes_whole_id_vectors_half_the_time_without_rescaling(self, name):
+        network = make_model(name).network
+        readers = Readers(np.ones(2000, int), Ragged.from_lists([[]] * 2000))
+        vectors = network.train().long_term(readers)
+        kept, zeroed = (vectors == network.users.weight[1]).all(dim=1), (vectors == 0).all(dim=1)
+        assert (kept ^ zeroed).all()
+        assert zeroed.float().mean().item() == pytest.approx(0.5, abs=0.04)
+        assert (network.eval().long_term(readers) == network.users.weight[1]).all()
+
+    def test_an_unknown_reader_keeps_a_zero_vector_through_training(self, name):
+        model = make_model(name, epochs=3)
+        fit(model.network, make_clicks(model, count=30), lambda: None, seed=0)
+        assert not model.network.users.weight[UNKNOWN].any()
+
+
+def test_dropout_zeroes_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    dropped = layers.Dropout(0.2)(torch.ones(301, 333))
+    assert dropped.unique().tolist() == [0, 1.25]
+    assert dropped.mean().item() == pytest.approx(1, abs=0.01)
+
+
+def test_models_import_without_the_rest_of_the_stack():
+    check = """
+import importlib, pkgutil, sys, evenfeed.models as models
+for module in pkgutil.iter_modules(models.__path__, "evenfeed.models."): importlib.import_module(module.name)
+print(*{"pyspark", "airflow", "great_expectations", "duckdb", "evenfeed.jobs", "evenfeed.lake"} & set(sys.modules))"""
+    assert subprocess.run([sys.executable, "-c", check], capture_output=True, check=True).stdout.strip() == b""

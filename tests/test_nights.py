@@ -1,0 +1,302 @@
+"""Three simulated nights through `evenfeed run`, and what must hold of their tables."""
+
+import csv
+import hashlib
+import io
+import json
+import shutil
+from datetime import date, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from evenfeed.jobs import night
+from evenfeed.jobs.list_checks import check_lists
+from evenfeed.jobs.simulate import simulate
+from evenfeed.jobs.workspace import Workspace
+from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.schemas import TABLES
+from support import SMALL, article, cli, rows, write
+
+DAYS = [date(2025, 3, 3) + timedelta(days=number) for number in range(5)]
+FLAGS = [flag for setting in SMALL for flag in ("--set", setting)]
+HOSTILE = '=<b>Sale</b> & "more" [red]\x1b[2J'
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("logs")
+    simulate(folder, days=3, impressions=3600, readers=700, articles=500, seed=1)
+    last = folder / str(DAYS[2])
+    twins = [article("T1", "Twin  story"), article("T2", "twin story"), article("H1", HOSTILE)]
+    write(last / "news-extra.tsv", twins)
+    visits = [
+        (1, "cold", "3/5/2025 9:00:00 AM", "", "T1-0 T2-0 H1-0"),
+        (2, "twin", "3/5/2025 9:00:00 AM", "N1 H1 missing", "T1-1 H1-0"),
+        (3, "twin2", "3/5/2025 9:00:00 AM", "N1", "T2-1 missing-0"),
+        (4, "unlabelled", "3/5/2025 9:00:00 AM", "N1", "T1 T2 H1"),
+    ]
+    write(last / "behaviors-extra.tsv", visits)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, logs, spark):
+    home = tmp_path_factory.mktemp("nights") / "site [it's] {1}"
+    result = cli("run", logs, "--home", home, *FLAGS)
+    assert result.code == 0, result.err
+    return Workspace.open(home, SMALL)
+
+
+@pytest.fixture
+def copy(site, tmp_path):
+    return Workspace.open(shutil.copytree(site.home, tmp_path / "copy"), SMALL)
+
+
+def table(workspace, name, until, without=()):
+    columns = ", ".join(f'"{column}"' for column in TABLES[name].full_schema.names if column not in without)
+    return rows(workspace, f"SELECT {columns} FROM {name} WHERE day <= $until ORDER BY ALL", until=until)
+
+
+def test_every_active_reader_has_a_full_list_of_recent_unread_articles(site):
+    active = rows(site, "SELECT count(DISTINCT user_id) FROM impressions")[0][0]
+    assert rows(
+        site,
+        """WITH read AS (SELECT DISTINCT user_id, unnest(history || coalesce(clicks, [])) AS news_id, 1 AS was FROM impressions)
+        SELECT count(DISTINCT user_id), count(*), count(was), bool_and(first_seen_at >= '2025-03-04'), min(rank), max(rank)
+        FROM recommendations JOIN articles USING (news_id) LEFT JOIN read USING (user_id, news_id) WHERE day = $day""",
+        day=DAYS[3],
+    ) == [(active, 10 * active, 0, True, 1, 10)]
+
+
+def test_only_a_reader_with_no_history_gets_the_fallback_list(site):
+    found = rows(
+        site,
+        "SELECT DISTINCT len(history) = 0, model_version FROM recommendations JOIN readers USING (user_id) WHERE recommendations.day = $day AND readers.day = $day - 1",
+        day=DAYS[3],
+    )
+    assert sorted(found) == [(False, site.registry.champion(DAYS[2])), (True, "fallback")]
+    popular = rows(
+        site, "SELECT news_id FROM pool WHERE day = $day ORDER BY popularity DESC, fallback_rank LIMIT 10", day=DAYS[2]
+    )
+    assert rows(site, "SELECT news_id FROM recommendations WHERE user_id = 'cold' ORDER BY rank") == popular
+
+
+def test_one_title_appears_once_and_not_to_a_reader_of_its_twin(copy):
+    assert cli("score", "--home", copy.home, *FLAGS, "--set", "lists.k=1000").code == 0
+    twins = dict(
+        rows(
+            copy,
+            "SELECT user_id, count(*) FILTER (news_id IN ('T1', 'T2')) FROM recommendations WHERE day = $day GROUP BY 1",
+            day=DAYS[3],
+        )
+    )
+    assert (twins["cold"], twins["unlabelled"], twins["twin"], twins["twin2"]) == (1, 1, 0, 0)
+
+
+def test_mood_is_the_mean_sentiment_of_the_history(site):
+    query = """SELECT max(abs(mood - mean)) FROM (SELECT any_value(mood) AS mood, avg(sentiment) AS mean
+        FROM (SELECT *, unnest(history) AS news_id FROM readers) JOIN articles USING (news_id) GROUP BY day, user_id)"""
+    assert rows(site, query)[0][0] < 1e-9
+
+
+def test_metrics_can_be_recomputed_from_the_backtest(site):
+    for ranker in ("served", "popular", "sentirec"):
+        lists = rows(
+            site,
+            "SELECT list(clicked), list(score), list(rank) FROM backtest WHERE day = $day AND ranker = $ranker GROUP BY impression_key HAVING count(DISTINCT clicked) = 2",
+            day=DAYS[2],
+            ranker=ranker,
+        )
+        stored = {
+            metric: rest
+            for metric, *rest in rows(
+                site,
+                "SELECT metric, value, n FROM metrics WHERE day = $day AND ranker = $ranker AND segment = 'all'",
+                day=DAYS[2],
+                ranker=ranker,
+            )
+        }
+        assert stored["auc"] == [pytest.approx(np.mean([roc_auc_score(*one[:2]) for one in lists])), len(lists)]
+        assert stored["mrr"][0] == pytest.approx(
+            np.mean([np.mean(1 / np.array(rank)[clicked]) for clicked, _, rank in lists])
+        )
+
+
+def test_list_recall_can_be_recomputed_from_the_lists(site):
+    (expected,) = rows(
+        site,
+        """SELECT avg((rank IS NOT NULL)::INT) FROM (SELECT DISTINCT day, user_id, unnest(clicks) AS news_id FROM impressions)
+        LEFT JOIN recommendations USING (day, user_id, news_id)
+        WHERE day = $day AND user_id IN (SELECT user_id FROM readers WHERE day = $day - 1)""",
+        day=DAYS[2],
+    )
+    stored = dict(
+        rows(
+            site,
+            "SELECT metric, value FROM metrics WHERE day = $day AND ranker = 'served' AND segment = 'returning'",
+            day=DAYS[2],
+        )
+    )
+    assert 0 < stored["list_recall"] == pytest.approx(expected[0])
+    assert stored["list_recall"] < stored["pool_share"] < 1
+
+
+def test_unlabelled_impressions_are_ranked_but_not_trained_on(site):
+    assert rows(
+        site, "SELECT count(*), count(clicked) FROM backtest WHERE user_id = 'unlabelled' AND ranker = 'served'"
+    ) == [(3, 0)]
+    assert rows(site, "SELECT count(*) FROM samples WHERE user_id = 'unlabelled'") == [(0,)]
+
+
+def test_hold_outs_follow_training_in_time(site):
+    version, judged = rows(site, "SELECT version, impressions FROM promotions WHERE day = $day", day=DAYS[2])[0]
+    card = site.registry.card(version)
+    assert card["trained_until"] < card["seen_until"]
+    assert rows(site, "SELECT count(*) FROM samples WHERE time <= $t::TIMESTAMPTZ", t=card["trained_until"]) == [
+        (card["clicks"],)
+    ]
+    later = "SELECT count(DISTINCT impression_key) FROM samples WHERE time > $t::TIMESTAMPTZ"
+    assert rows(site, later, t=card["seen_until"]) == [(judged,)]
+
+
+def test_a_days_clicks_and_later_logs_change_neither_its_ranks_nor_earlier_output(site, logs, tmp_path):
+    """The second day with other clicks and its candidates reversed, in a workspace that never sees the third."""
+    for day in DAYS[:2]:
+        shutil.copytree(logs / str(day), tmp_path / "logs" / str(day))
+    path, lines = tmp_path / "logs" / str(DAYS[1]) / "behaviors.tsv", []
+    for line in path.read_text().splitlines():
+        *start, shown = line.split("\t")
+        ids, labels = zip(*(token.split("-") for token in shown.split()), strict=True)
+        lines.append((*start, " ".join(map("-".join, zip(ids[::-1], labels, strict=True)))))
+    write(path, lines)
+    assert cli("run", tmp_path / "logs", "--home", tmp_path / "other", *FLAGS).code == 0
+    other = Workspace.open(tmp_path / "other")
+
+    assert table(other, "backtest", DAYS[1]) != table(site, "backtest", DAYS[1])
+    ranks = "SELECT day, ranker, impression_key, news_id, rank FROM backtest WHERE day <= $day ORDER BY ALL"
+    assert rows(other, ranks, day=DAYS[1]) == rows(site, ranks, day=DAYS[1])
+    assert table(other, "recommendations", DAYS[1]) == table(site, "recommendations", DAYS[1])
+    for name in ("impressions", "quality", "samples", "promotions", "readers", "pool", "backtest", "metrics"):
+        assert table(other, name, DAYS[0]) == table(site, name, DAYS[0]) != []
+
+
+def test_running_again_does_nothing(copy, logs):
+    before = sorted(copy.lake.root.glob("[a-z]*/**/*.parquet"))
+    assert "No night is due" in cli("run", logs, "--home", copy.home, *FLAGS).out
+    for step in ("check", "samples", "train", "promote", "score"):
+        assert cli(step, "--home", copy.home, *FLAGS).code == 0
+    assert sorted(copy.lake.root.glob("[a-z]*/**/*.parquet")) == before
+
+
+def test_late_data_corrects_its_day_and_leaves_published_lists(copy, tmp_path):
+    published = copy.lake.stamp("recommendations"), copy.lake.stamp("backtest", [DAYS[2]]), copy.registry.versions()
+    late = write(tmp_path / "late.tsv", [(1, "late", "3/4/2025 9:00:00 AM", "N1", "N2-1 N3-0")])
+    assert cli("run", late, "--home", copy.home, *FLAGS).code == 0
+    for name in ("impressions", "samples", "backtest"):
+        assert rows(copy, f"SELECT DISTINCT day FROM {name} WHERE user_id = 'late'") == [(DAYS[1],)]
+    assert (
+        copy.lake.stamp("recommendations"),
+        copy.lake.stamp("backtest", [DAYS[2]]),
+        copy.registry.versions(),
+    ) == published
+
+    assert cli("score", "--day", DAYS[1], "--home", copy.home, *FLAGS).code == 0
+    assert rows(copy, "SELECT DISTINCT day FROM recommendations WHERE user_id = 'late'") == [(DAYS[2],)]
+    assert json.loads((copy.export / "current.json").read_text())["day"] == str(DAYS[3])
+
+
+def test_a_missing_and_a_corrupt_day_are_blocked_and_the_champion_still_writes_lists(copy, logs, tmp_path):
+    lines = (logs / str(DAYS[2]) / "behaviors.tsv").read_text().replace("3/5/2025", "3/7/2025").replace("-0", "-1")
+    versions, champion = copy.registry.versions(), copy.registry.champion(DAYS[2])
+    result = cli("run", write(tmp_path / "corrupt.tsv", lines.splitlines()), "--home", copy.home, *FLAGS)
+    assert result.code == 0
+    assert "click_rate is 1" in result.err
+    assert "impressions is 0" in result.err
+    assert copy.registry.versions() == versions
+    served = "SELECT DISTINCT day, model_version FROM recommendations WHERE day > $day AND model_version <> 'fallback' ORDER BY 1"
+    assert rows(copy, served, day=DAYS[3]) == [(DAYS[4], champion), (DAYS[4] + timedelta(days=1), champion)]
+    assert rows(copy, "SELECT max(day) FROM samples") == rows(copy, "SELECT max(day) FROM metrics") == [(DAYS[2],)]
+    counted = "SELECT sum(clickers) FROM {} WHERE day = $day"
+    assert rows(copy, counted.format("popularity"), day=DAYS[4]) == rows(copy, counted.format("exposures"), day=DAYS[2])
+    assert "blocked" in (copy.reports / f"{DAYS[4]}.html").read_text()
+
+
+def test_when_training_fails_the_night_still_has_popular_lists(workspace, logs):
+    result = cli("run", logs / str(DAYS[0]), "--home", workspace.home, *FLAGS, "--set", "train.word_vectors=absent.txt")
+    assert result.code == 1
+    assert "absent.txt" in result.err
+    assert rows(workspace, "SELECT DISTINCT model_version FROM recommendations") == [("fallback",)]
+
+
+def test_nights_stop_at_the_last_logs_or_at_until(site):
+    assert night.nights(site) == night.nights(site, date(2026, 1, 1)) == DAYS[:3]
+    assert night.nights(site, DAYS[1]) == DAYS[:2]
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "fault"),
+    [
+        ("score", float("nan"), "not finite"),
+        ("news_id", "N0", "outside the pool"),
+        ("rank", 7, "ranks"),
+        ("user_id", "x", "wrong length"),
+    ],
+)
+def test_faulty_lists_are_not_published(site, column, value, fault):
+    lists = site.lake.read("recommendations", [DAYS[3]]).to_pylist()
+    lists[0][column] = value
+    others = site.lake.dataset("readers", [DAYS[2]]), site.lake.read("pool", [DAYS[2]]), site.lake.read("articles")
+    with pytest.raises(EvenfeedError, match=fault):
+        check_lists(ds.dataset(pa.Table.from_pylist(lists)), *others, k=10)
+
+
+def test_the_export_holds_the_lists_their_spares_and_the_fallback(site):
+    manifest = json.loads((site.export / "current.json").read_text())
+    content = (site.export / manifest["file"]).read_bytes()
+    assert hashlib.sha256(content).hexdigest() == manifest["sha256"]
+    lines = {line["user_id"]: line for line in map(json.loads, content.splitlines())}
+    assert lines.pop(manifest["fallback_key"])["items"] == lines["cold"]["items"]
+    stored = rows(
+        site,
+        "SELECT user_id, list(news_id ORDER BY rank) FROM recommendations WHERE day = $day GROUP BY 1",
+        day=DAYS[3],
+    )
+    assert {user: line["items"] for user, line in lines.items()} == dict(stored)
+    assert all(len({*line["items"], *line["spares"]}) == 15 for line in lines.values())
+
+
+def test_recommend_shows_history_and_list_as_text(site):
+    shown = cli("recommend", "twin", "--home", site.home).out
+    assert '<b>Sale</b> & "more" [red]\\x1b[2J' in shown
+    found = json.loads(cli("recommend", "twin", "--format", "json", "--home", site.home).out)
+    assert [one["news_id"] for one in found["history"]] == ["T1", "missing", "H1", "N1"]
+    assert [one["rank"] for one in found["list"]] == list(range(1, 11))
+    stranger = cli("recommend", "x' OR '1'='1", "--home", site.home)
+    assert stranger.code == 0
+    assert "any new reader" in stranger.out
+
+
+def test_query_prints_json_and_spreadsheet_safe_csv(site):
+    sql = "SELECT title, -1 AS number, 'nan'::DOUBLE AS odd FROM articles WHERE news_id = 'H1'"
+    printed = {form: cli("query", sql, "--format", form, "--home", site.home).out for form in ("json", "csv")}
+    assert json.loads(printed["json"]) == [{"title": HOSTILE, "number": -1, "odd": None}]
+    assert list(csv.reader(io.StringIO(printed["csv"])))[1] == ["'" + HOSTILE, "-1", ""]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["COPY (SELECT 1) TO '{}'", "SELECT 1; COPY (SELECT 1) TO '{}'", "FROM read_text('{}')", "SELEC 1", "FROM nope"],
+)
+def test_query_only_reads_the_lake(site, tmp_path, sql):
+    (tmp_path / "file").write_text("private")
+    result = cli("query", sql.format(tmp_path / "file"), "--home", site.home)
+    assert (result.code, result.out, (tmp_path / "file").read_text()) == (1, "", "private")
+
+
+def test_every_table_can_be_queried_before_it_has_rows(workspace):
+    for name in TABLES:
+        assert rows(workspace, f"SELECT count(*) FROM {name}") == [(0,)]
