@@ -4,7 +4,7 @@ import codecs
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
 from evenfeed.models.config import LsturConfig, NetworkConfig, NrmsConfig, SentiRecConfig
 from evenfeed.models.zoo import NETWORKS
@@ -112,6 +112,36 @@ class Lists(Section):
     popularity_days: int = Field(default=3, ge=1, le=3650, description="Days over which click rates are counted.")
 
 
+class Airflow(Section):
+    logs_deadline_hour: int = Field(
+        default=3, ge=0, le=22, description="The hour at which yesterday closes even with no marker file."
+    )
+    lists_deadline_hour: int = Field(
+        default=6,
+        le=23,
+        validate_default=True,
+        description="The hour at which lists stop waiting for the night's retraining.",
+    )
+    settle_seconds: int = Field(default=60, ge=0, description="A file changed this recently is still being copied.")
+    poll_seconds: int = Field(default=30, ge=1, description="Time between looks at landing/.")
+    retry_seconds: int = Field(default=120, ge=0, description="Wait before a failed task is tried again.")
+    train_hours: float = Field(default=4, gt=0, le=1000, description="Longest that one model may train.")
+    task_hours: float = Field(default=2, gt=0, le=1000, description="Longest that another heavy task may run.")
+    stale_days: int = Field(default=2, ge=1, description="Nights in a row with no usable logs that make lists stale.")
+    gpu_pool: str = Field(default="evenfeed_gpu", min_length=1, description="The pool of the training tasks.")
+    gpu_queue: str = Field(default="", description="Their queue, to reach a GPU host. Empty for Airflow's default.")
+    gpu_executor: str = Field(default="", description="Their executor, where Airflow has several.")
+    notifier: str = Field(default="", description="The import path of an Airflow notifier class, told of failures.")
+    notifier_args: dict[str, Any] = Field(default={}, description='Its arguments, as { to = "oncall@example.org" }.')
+
+    @field_validator("lists_deadline_hour")
+    @classmethod
+    def _after_the_logs(cls, hour: int, given: ValidationInfo) -> int:
+        if hour <= given.data.get("logs_deadline_hour", -1):
+            raise ValueError("must be later than airflow.logs_deadline_hour")
+        return hour
+
+
 class Settings(Section):
     timezone: Annotated[str, AfterValidator(_zone)] = Field(
         default="UTC",
@@ -130,6 +160,7 @@ class Settings(Section):
     nrms: NrmsConfig = NrmsConfig()
     lstur: LsturConfig = LsturConfig()
     lists: Lists = Lists()
+    airflow: Airflow = Airflow()
 
     def network(self, name: str) -> NetworkConfig:
         return getattr(self, NETWORKS[name].section)

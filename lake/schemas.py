@@ -64,6 +64,7 @@ TABLES: dict[str, Table] = {
         repeats=COUNT,
         rejected=COUNT,
     ),
+    "landed": _whole(path=TEXT, bytes=COUNT, modified_ns=COUNT, error=TEXT),
     "rejects": _whole(source=TEXT, line=COUNT, reason=TEXT, text=TEXT, delivery=TEXT),
     "article_revisions": _whole(**_ARTICLE, dated=DATE, sequence=COUNT, line=COUNT),
     "articles": _whole(**_ARTICLE, first_seen_at=TIME),
