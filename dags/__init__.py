@@ -1,1 +1,1 @@
-"""Airflow wiring: each task is one call into `evenfeed.jobs`."""
+"""The Airflow side: three DAGs that wire the stages in `jobs/` together, and a plugin that serves the reports."""

@@ -1,19 +1,17 @@
-"""Whole nights with no scheduler: the same steps that the DAGs call, in order."""
+"""The stages of a night. The DAGs call them a task at a time, and `run_due` calls them in order with no scheduler.
+
+A stage imports its steps when it runs, so that a task pays for Spark or PyTorch only if it uses them.
+"""
 
 import logging
 from collections.abc import Iterator
-from datetime import date
+from datetime import UTC, date, datetime
 from pathlib import Path
 
-from evenfeed.jobs import gate
-from evenfeed.jobs.backtest import backtest
-from evenfeed.jobs.promote import promote
-from evenfeed.jobs.report.job import report
-from evenfeed.jobs.samples import build_samples
-from evenfeed.jobs.score import score
-from evenfeed.jobs.train import train
+from evenfeed.jobs import export, gate, landing, retraining, schedule
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
+from evenfeed.lake.errors import EvenfeedError
 
 log = logging.getLogger(__name__)
 
@@ -27,30 +25,25 @@ def nights(workspace: Workspace, until: date | None = None) -> list[date]:
 
 
 def run_due(workspace: Workspace, until: date | None = None) -> Iterator[tuple[date, Path]]:
-    """Run each night that has not run, oldest first, and yield it with its report.
-
-    A finished night keeps its models and lists. If late data reached its day, that day's tables are corrected.
-    """
+    """Run each night that has not run, oldest first, and yield it with its report."""
     for day in nights(workspace, until):
         if steps.result(workspace.lake, "report", day) is None:
             yield day, run_night(workspace, day)
-            continue
-        before = gate.verdict(workspace, day)
-        if before is None or (not before.passed and gate.check(workspace, day) != before):
-            log.info("%s: correcting the day's tables. Its lists stay as published", day)
-            if gate.check(workspace, day).passed:
-                build_samples(workspace, day)
-            backtest(workspace, day)
-            report(workspace, day)
+        else:
+            correct(workspace, day)
 
 
 def run_night(workspace: Workspace, day: date) -> Path:
     """Lists are written even if the gate blocks the day. If training fails they are too, and then it raises."""
+    from evenfeed.jobs.promote import promote
+    from evenfeed.jobs.samples import build_samples
+    from evenfeed.jobs.train import train
+
     verdict = gate.check(workspace, day)
     if not verdict.passed:
         log.warning("%s is blocked, so nothing is trained: %s", day, "; ".join(verdict.failures))
     # An interrupted night that already published its lists must not train, and so change them.
-    elif steps.result(workspace.lake, "score", day) is None:
+    elif not is_published(workspace, day):
         try:
             build_samples(workspace, day)
             for name in workspace.settings.train.models:
@@ -58,13 +51,86 @@ def run_night(workspace: Workspace, day: date) -> Path:
             promote(workspace, day)
         except Exception:
             log.warning("%s: training failed, so the current champion writes the lists", day)
-            _publish(workspace, day)
+            retraining.record(workspace, day, "failed")
+            publish(workspace, day)
+            review(workspace, day)
             raise
-    return _publish(workspace, day)
+    publish(workspace, day)
+    return review(workspace, day)
 
 
-def _publish(workspace: Workspace, day: date) -> Path:
+def store(workspace: Workspace, day: date) -> None:
+    """Ingest what has landed, then check and sample each day up to this one that changed, oldest first.
+
+    Doing so here spares a second start of Spark, and makes the order of a backfill's runs irrelevant.
+    """
+    unreadable = landing.take(workspace, day, datetime.now(UTC))
+    for one in nights(workspace, day):
+        correct(workspace, one)
+    if unreadable:
+        raise EvenfeedError("\n".join(["Every other file was stored, but:", *unreadable]))
+
+
+def correct(workspace: Workspace, day: date) -> None:
+    """Bring a day's tables up to date with late data or new thresholds. Its models and lists stay as they are."""
+    from evenfeed.jobs.samples import build_samples
+
+    before = gate.verdict(workspace, day)
+    if before is not None and (before.passed or gate.check(workspace, day) == before):
+        return
+    if gate.check(workspace, day).passed:
+        build_samples(workspace, day)
+    if steps.result(workspace.lake, "report", day) is not None:
+        log.info("%s: correcting the day's tables. Its lists stay as published", day)
+        review(workspace, day)
+
+
+def judge(workspace: Workspace, day: date, accept: str | None, by: str) -> None:
+    """Raise unless the day passes the gate, or is accepted for the reason given."""
+    before = gate.verdict(workspace, day)
+    verdict = gate.accept(workspace, day, accept, by) if accept else gate.check(workspace, day)
+    if verdict != before and steps.result(workspace.lake, "report", day) is not None:
+        review(workspace, day)
+    verdict.require()
+
+
+def is_published(workspace: Workspace, day: date) -> bool:
+    return steps.result(workspace.lake, "score", day) is not None
+
+
+def goes_on_untrained(workspace: Workspace, day: date) -> bool:
+    """After ingest: True if the night has no retraining to wait for, and the site still needs its lists."""
+    waits = retraining.is_due(workspace, day) or not schedule.is_live(workspace, day, datetime.now(UTC))
+    return not waits and ends_retraining(workspace, day)
+
+
+def ends_retraining(workspace: Workspace, day: date) -> bool:
+    """Record a retraining that ended with no decision as failed. True if the night's lists are still to come."""
+    if is_published(workspace, day):
+        return False
+    if steps.result(workspace.lake, "promote", day) is None:
+        retraining.record(workspace, day, "failed")
+    return True
+
+
+def publish(workspace: Workspace, day: date, again: bool = False) -> bool:
+    """Write the night's lists with its champion. False if they were out already, and stay as they are."""
+    from evenfeed.jobs.score import score
+
+    with workspace.lake.lock(f"publish-{day}"):
+        if is_published(workspace, day) and not again:
+            export.export(workspace)
+            return False
+        outcome = retraining.conclude(workspace, day, score(workspace, day)["champion"])
+    if outcome != "finished":
+        log.info("%s: the lists did not wait for a new model. Retraining: %s", day, outcome)
+    return True
+
+
+def review(workspace: Workspace, day: date) -> Path:
+    """Backtest the day and write its report. This comes after the lists, which a failure here must not stop."""
+    from evenfeed.jobs.backtest import backtest
+    from evenfeed.jobs.report.job import report
+
     backtest(workspace, day)
-    if steps.result(workspace.lake, "score", day) is None:
-        score(workspace, day)
     return report(workspace, day)

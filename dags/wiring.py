@@ -1,0 +1,93 @@
+"""What the three pipelines share: assets, timetables, retry rules, the notifier, and the night that a run means."""
+
+from datetime import UTC, date, datetime, timedelta
+from pkgutil import resolve_name
+from typing import Any
+
+from airflow.sdk import (
+    Asset,
+    CronDataIntervalTimetable,
+    ExceptionRetryPolicy,
+    Param,
+    RetryAction,
+    RetryRule,
+    get_current_context,
+)
+from airflow.sdk.exceptions import AirflowSkipException
+
+from evenfeed.dags.home import workspace
+from evenfeed.jobs import schedule
+from evenfeed.jobs.settings import Settings
+from evenfeed.jobs.workspace import Workspace
+from evenfeed.lake.errors import EvenfeedError
+
+SAMPLES = Asset("evenfeed_samples")
+"""A day has passed the gate, and its samples are ready."""
+CHAMPION = Asset("evenfeed_champion")
+"""A night's champion is settled, whether it is new or kept."""
+LISTS = Asset("evenfeed_lists")
+"""Lists have been published. The event's `extra` is the current manifest."""
+
+
+def nightly(settings: Settings, hour: int) -> CronDataIntervalTimetable:
+    """Runs at that hour on the morning after the day that it is dated."""
+    return CronDataIntervalTimetable(f"0 {hour} * * *", settings.timezone)
+
+
+def day_field(default: str) -> Param:
+    return Param(None, type=["null", "string"], format="date", title="Day", description=f"If empty: {default}.")
+
+
+def shared(settings: Settings) -> dict[str, Any]:
+    """The arguments that all three take. Tasks that do heavy work raise the time limit."""
+    options = settings.airflow
+    lasting = RetryRule(EvenfeedError, RetryAction.FAIL, reason="The data or a setting has to change first")
+    tasks = {
+        "owner": "evenfeed",
+        "retries": 2,
+        "retry_delay": timedelta(seconds=options.retry_seconds),
+        "retry_policy": ExceptionRetryPolicy([lasting]),
+        "execution_timeout": timedelta(minutes=10),
+    }
+    if options.notifier:
+        try:
+            tasks["on_failure_callback"] = resolve_name(options.notifier)(**options.notifier_args)
+        except (ImportError, AttributeError, TypeError, ValueError) as error:
+            raise EvenfeedError(f"Setting airflow.notifier = {options.notifier!r} cannot be used: {error}.") from None
+    return {"default_args": tasks, "tags": ["evenfeed"], "catchup": False}
+
+
+def run_type() -> str:
+    return get_current_context()["dag_run"].run_type
+
+
+def was_asked_for() -> bool:
+    """True if a person triggered or cleared this run."""
+    return run_type() == "manual" or bool(get_current_context()["dag_run"].clear_number)
+
+
+def events() -> list[dict[str, Any]]:
+    """The `extra` of each asset event that started this run."""
+    return [event.extra for found in get_current_context()["triggering_asset_events"].values() for event in found]
+
+
+def announce(asset: Asset, **extra: Any) -> None:
+    """Describe the event that this task's success emits."""
+    get_current_context()["outlet_events"][asset].extra = extra
+
+
+def this_night() -> tuple[Workspace, date]:
+    """The day in the trigger form, or else in the asset events, or else the one that the run is dated."""
+    context, site = get_current_context(), workspace()
+    run = context["dag_run"]
+    named = context["params"].get("day") or max((extra["day"] for extra in events() if "day" in extra), default=None)
+    return site, date.fromisoformat(named) if named else schedule.night_of(site, run.logical_date, run.run_after)
+
+
+def live_night() -> tuple[Workspace, date]:
+    """This night, if a site expects lists from it. Otherwise the task is skipped, or fails if a person asked."""
+    site, day = this_night()
+    if not schedule.is_live(site, day, datetime.now(UTC)):
+        stop = EvenfeedError if run_type() == "manual" else AirflowSkipException
+        raise stop(f"There are no logs for or just before {day}. Deliver them to {site.landing}, or name another day.")
+    return site, day

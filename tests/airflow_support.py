@@ -1,0 +1,56 @@
+"""What the tests of the DAGs share: simulated days to deliver, a notifier, and a comparison of two lakes."""
+
+import json
+import shutil
+from datetime import date, timedelta
+from pathlib import Path
+
+from support import SMALL, rows
+
+from evenfeed.jobs.simulate import simulate
+from evenfeed.lake.schemas import TABLES
+
+DAYS = [date(2025, 3, 3) + timedelta(days=number) for number in range(5)]
+QUICK = [*SMALL, "airflow.retry_seconds=0", "airflow.poll_seconds=2"]
+
+# These say when and from which path, which differ between any two workspaces.
+_AUDIT_TABLES = {"steps", "landed", "acceptances"}
+_AUDIT_COLUMNS = {"source", "sequence"}
+
+
+def simulated_days(folder, days):
+    simulate(folder, days=days, impressions=500 * days, readers=200, articles=100 * days, start=DAYS[0])
+    return folder
+
+
+def deliver(logs, workspace, day, corrupt=False, marker=True):
+    """Copy a day's folder into landing/. In a corrupt day every second line is cut short."""
+    folder = Path(shutil.copytree(logs / str(day), workspace.landing / str(day), copy_function=shutil.copy))
+    if corrupt:
+        lines = (folder / "behaviors.tsv").read_text().splitlines()
+        (folder / "behaviors.tsv").write_text("".join(f"{x[:30] if n % 2 else x}\n" for n, x in enumerate(lines)))
+    if marker:
+        (folder / "_SUCCESS").touch()
+    return folder
+
+
+def tables(workspace):
+    """Every table's rows in a fixed order, without the audit columns."""
+    return {
+        name: sorted(
+            map(
+                repr, workspace.lake.read(name, columns=sorted({*table.full_schema.names} - _AUDIT_COLUMNS)).to_pylist()
+            )
+        )
+        for name, table in TABLES.items()
+        if name not in _AUDIT_TABLES
+    }
+
+
+def outcomes(workspace):
+    found = rows(workspace, "SELECT day, result FROM steps WHERE step = 'retraining' ORDER BY day")
+    return {day: json.loads(result)["outcome"] for day, result in found}
+
+
+def notifier_settings(path):
+    return ["airflow.notifier=file_notifier.FileNotifier", f"airflow.notifier_args.path={path}"]
