@@ -1,12 +1,13 @@
 """The commands that make simulated logs."""
 
+import sys
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evenfeed.cli import explore, options, pipeline
+from evenfeed.cli import explore, operate, options
 from evenfeed.cli.options import DEFAULT_HOME, Format, Home, Overrides
 from evenfeed.cli.output import say
 from evenfeed.lake.errors import EvenfeedError
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _DEMO_SETTINGS = ["train.word_vectors=none"]
+DEMO_SIZES: dict[str, Any] = {"days": 3, "impressions": 6000, "readers": 1200, "articles": 1500}
 _HEADLINE_FIGURES = """
     SELECT ranker, round(avg(value) FILTER (metric = 'auc'), 3) AS auc,
         round(avg(value) FILTER (metric = 'ndcg@10'), 3) AS "ndcg@10",
@@ -57,20 +59,34 @@ def simulate(
 
 
 @app.command()
-def demo(home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
-    """Send simulated logs through the whole pipeline. Downloads nothing."""
+def demo(port: operate.Port = None, home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
+    """Send simulated logs through the DAGs. Downloads nothing. On a terminal, Airflow stays up until Ctrl-C."""
+    from evenfeed.cli import airflow_local, airflow_night
     from evenfeed.jobs.simulate import simulate
     from evenfeed.jobs.workspace import create
-    from evenfeed.sql.views import query
 
     overrides = [*_DEMO_SETTINGS, *(overrides or [])]
     create(home, overrides)
     workspace = options.workspace(home, overrides)
     _require_simulated(workspace)
     if not any(workspace.landing.iterdir()):
-        simulate(workspace.landing, days=3, impressions=6000, readers=1200, articles=1500)
-    pipeline.run(home=home, overrides=overrides)
+        for folder in simulate(workspace.landing, **DEMO_SIZES):
+            (folder / "_SUCCESS").touch()
+    port = (airflow_local.free_port(operate.PORT) or 0) if port is None else port
+    with airflow_local.running(workspace, overrides, port) as (api, processes):
+        operate.print_login(api)
+        for day in airflow_night.waiting_days(workspace):
+            say(f"Night of {day} (simulated): {airflow_night.send(api, processes, workspace, day)}")
+        _show_results(workspace, overrides)
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            say("")
+            operate.stay_up(api, processes)
 
+
+def _show_results(workspace: "Workspace", overrides: list[str]) -> None:
+    from evenfeed.sql.views import query
+
+    home = workspace.home
     say("\nThe last simulated day, ranked with only what the night before knew:")
     explore.query(_HEADLINE_FIGURES, Format.TABLE, home, overrides)
     say("")
