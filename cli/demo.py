@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_DEMO_SETTINGS = ["train.word_vectors=none"]
+_DEMO_SETTINGS = ["train.title_encoder=words", "train.word_vectors=none"]
 DEMO_SIZES: dict[str, Any] = {"days": 3, "impressions": 6000, "readers": 1200, "articles": 1500}
 _HEADLINE_FIGURES = """
     SELECT ranker, round(avg(value) FILTER (metric = 'auc'), 3) AS auc,

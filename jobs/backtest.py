@@ -1,87 +1,117 @@
 """The backtest: a day's logged impressions, ranked with only what the night before knew."""
 
+from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenfeed.jobs import catalogue, gate, measure, pool, progress, serving
+from evenfeed.jobs import calibration, catalogue, gate, measure, ordering, pool, progress
 from evenfeed.jobs.arrays import Impressions, as_lists, mix, numbers
+from evenfeed.jobs.ordering import Ordered
+from evenfeed.jobs.ranker import Ranker, blend
 from evenfeed.jobs.recall import recall_rows
-from evenfeed.jobs.train import trained
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
 from evenfeed.lake.store import write_part
 
 
+@dataclass(frozen=True)
+class _Eve:
+    """What the night before the day knew."""
+
+    night: date
+    counts: pa.Table
+    champion: str | None
+    newest: str | None
+    """The last challenger, promoted or not. Its networks are ranked by name, and its signals are stored."""
+    strength: float | None
+    """The strength of balancing in the published lists, if there were any."""
+
+
 def backtest(workspace: Workspace, day: date) -> steps.Result:
-    """Write the day's `backtest` and `metrics`. A blocked day is ranked, but its clicks give no figures."""
+    """Write the day's `backtest`, `metrics` and `signals`. A blocked day is ranked, but its clicks give no figures."""
     lake, settings, night = workspace.lake, workspace.settings, day - ONE_DAY
     passed = gate.ensure(workspace, day).passed
     published = steps.result(lake, "score", night)
-    champion = published["champion"] if published else workspace.registry.champion(night)
-    counts = lake.read("popularity", [night]) if published else pool.popularity(workspace, night)
-    versions = {name: version for name in settings.train.models if (version := _newest(workspace, night, name))}
-    articles = catalogue.articles(workspace, night)
+    promotions = (steps.result(lake, "promote", one) for one in reversed(window(night, settings.train.window_days)))
+    newest = next((found["challenger"] for found in promotions if found and found["challenger"]), None)
+    if published:
+        eve = _Eve(night, lake.read("popularity", [night]), published["champion"], newest, published["strength"])
+    else:
+        eve = _Eve(night, pool.popularity(workspace, night), workspace.registry.champion(night), newest, None)
+    articles, logs = catalogue.articles(workspace, night), lake.stamp("impressions", [day])
 
     def work() -> steps.Result:
         logged = lake.read("impressions", [day]).sort_by([("time", "ascending"), ("impression_key", "ascending")])
         shown = Impressions.of(logged, articles, settings.samples.history)
         rows = recall_rows(workspace, day, published["k"]) if published else []
         with lake.scratch() as folder, progress.working(f"Backtesting {day}"):
-            for ranker, scores in _scores(workspace, shown, counts, champion, versions).items():
-                ranks = measure.ranks(shown, scores)
-                write_part("backtest", _ranked(ranker, shown, scores, ranks), folder)
-                rows += measure.metric_rows(ranker, shown, measure.figures(shown, scores, ranks))
+            rankings, signals = _rank(workspace, shown, eve)
+            for ranker, ordered in rankings.items():
+                write_part("backtest", _rows(ranker, shown, ordered), folder)
+                rows += measure.metric_rows(ranker, shown, measure.figures(shown, ordered.score, ordered.rank))
             lake.publish("backtest", folder, day)
+        finite = signals and all(np.isfinite(values).all() for values in signals.values())
+        lake.write("signals", calibration.signal_rows(shown, signals) if passed and finite else [], day)
         lake.write("metrics", rows if passed else [], day)
-        return {"champion": champion, "models": versions, "impressions": len(shown)}
+        return {"champion": eve.champion, "newest": newest, "impressions": len(shown), "logs": logs, "passed": passed}
 
     inputs = {
-        "logs": lake.stamp("impressions", [day]),
+        "logs": logs,
         "passed": passed,
         "lists": lake.stamp("recommendations", [day]),
-        "popularity": catalogue.fingerprint(counts),
+        "popularity": catalogue.fingerprint(eve.counts),
         "articles": catalogue.fingerprint(articles.filter(pc.field("dated") <= day)),
-        "champion": champion,
-        "models": versions,
+        "versions": [eve.champion, newest],
         "history": settings.samples.history,
-        "seed": settings.seed,
+        **settings.model_dump(include={"seed", "balance", "editorial"}),
     }
-    return steps.run(lake, "backtest", day, work, inputs=inputs, outputs=[("backtest", day), ("metrics", day)])
+    outputs = [(table, day) for table in ("backtest", "signals", "metrics")]
+    return steps.run(lake, "backtest", day, work, inputs=inputs, outputs=outputs)
 
 
-def _newest(workspace: Workspace, night: date, name: str) -> str | None:
-    nights = reversed(window(night, workspace.settings.train.window_days))
-    return next(filter(None, (trained(workspace, one, name) for one in nights)), None)
+def ensure(workspace: Workspace, day: date) -> None:
+    """Backtest a passed day, unless its logs have been backtested as they stand."""
+    done = steps.result(workspace.lake, "backtest", day)
+    if not done or not done["passed"] or done["logs"] != workspace.lake.stamp("impressions", [day]):
+        backtest(workspace, day)
 
 
-def _scores(
-    workspace: Workspace, shown: Impressions, counts: pa.Table, champion: str | None, versions: dict[str, str]
-) -> dict[str, np.ndarray]:
-    counted = pc.index_in(pc.list_flatten(shown.table["candidates"]), counts["news_id"])
-    popular = numbers(counts["popularity"].take(counted).fill_null(pool.site_rate(counts))).astype(np.float32)
-    random = (mix(shown.lot, workspace.settings.seed) >> 40).astype(np.float32) / 2**24
-    by_version = {
-        version: serving.scores(serving.load(workspace, version), shown)
-        for version in {champion, *versions.values()}
-        if version
+def _rank(workspace: Workspace, shown: Impressions, eve: _Eve) -> tuple[dict[str, Ordered], dict[str, np.ndarray]]:
+    settings = workspace.settings
+    rankers = {version: Ranker.of(workspace, version) for version in (eve.champion, eve.newest) if version}
+    signals = {version: one.signals(workspace, shown, eve.night, eve.counts) for version, one in rankers.items()}
+    popular = pool.rates(eve.counts, shown.catalogue.table["news_id"])[shown.candidates.values].astype(np.float32)
+    scores = {"popular": popular, "random": (mix(shown.lot, settings.seed) >> 40).astype(np.float32) / 2**24}
+    if eve.newest:
+        scores |= {name: signals[eve.newest][name] for name in rankers[eve.newest].models}
+    relevance, strength = popular, 0.0
+    if eve.champion:
+        champion = rankers[eve.champion]
+        # As in the lists, a reader with no history gets the popular articles.
+        relevance = np.where(shown.cold[shown.candidates.rows], popular, blend(signals[eve.champion], champion.weights))
+        strength = (
+            calibration.strength(champion.curve, settings.balance.budget) if eve.strength is None else eve.strength
+        )
+    ranks, traits = measure.ranks(shown, relevance), ordering.traits(settings, shown.catalogue.table)
+    served = {
+        ranker: ordering.order(shown.candidates, relevance, ranks, traits, shown.mood, ordering.rules(settings, value))
+        for ranker, value in (("served", strength), ("unbalanced", 0.0))
     }
-    # As in the lists, a reader with no history gets the popular articles.
-    served = np.where(shown.cold[shown.candidates.rows], popular, by_version[champion]) if champion else popular
-    models = {name: by_version[version] for name, version in versions.items()}
-    return {"served": served, "unbalanced": served, "popular": popular, "random": random, **models}
+    others = {ranker: Ordered(measure.ranks(shown, values), values) for ranker, values in scores.items()}
+    return served | others, signals[eve.newest] if eve.newest else {}
 
 
-def _ranked(ranker: str, shown: Impressions, scores: np.ndarray, ranks: np.ndarray) -> pa.Table:
+def _rows(ranker: str, shown: Impressions, ordered: Ordered) -> pa.Table:
     unlabelled = numbers(shown.table["clicks"].is_null())[shown.candidates.rows]
     columns = {
         "ranker": pa.repeat(ranker, len(shown)),
         **{name: shown.table[name] for name in ("impression_key", "impression_id", "user_id")},
         "news_id": shown.table["candidates"],
-        "rank": as_lists(shown.candidates, ranks),
-        "score": as_lists(shown.candidates, scores),
+        "rank": as_lists(shown.candidates, ordered.rank),
+        "score": as_lists(shown.candidates, ordered.score),
         "clicked": as_lists(shown.candidates, pa.array(shown.clicked, mask=unlabelled)),
     }
     return pa.table(columns)

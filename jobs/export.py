@@ -26,7 +26,7 @@ _LINES = """
         spares: coalesce(list(news_id ORDER BY rank) FILTER (rank > $k), []),
         model_version: min(model_version)
     }) || chr(10) AS line
-    FROM places GROUP BY user_id ORDER BY user_id <> $fallback, user_id
+    FROM places WHERE rank <= $length GROUP BY user_id ORDER BY user_id <> $fallback, user_id
 """
 
 

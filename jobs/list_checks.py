@@ -7,18 +7,25 @@ from evenfeed.jobs.pool import TITLE_KEY
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.sql.engine import select
 
+_KIND = "coalesce(lower(category), '') AS kind"
 # Each column counts the readers for whom something is wrong.
 _FAULTS = f"""
     WITH twins AS (
-        SELECT articles.news_id, pool.news_id AS in_pool
+        SELECT articles.news_id, pool.news_id AS in_pool, kind
         FROM (SELECT news_id, {TITLE_KEY} AS story FROM articles) AS articles
-        JOIN (SELECT news_id, {TITLE_KEY} AS story FROM pool) AS pool USING (story)
+        JOIN (SELECT news_id, {_KIND}, {TITLE_KEY} AS story FROM pool) AS pool USING (story)
     ), seen AS (
-        SELECT DISTINCT user_id, in_pool AS news_id, true AS was_read
+        SELECT DISTINCT user_id, in_pool AS news_id, kind, true AS was_read
         FROM (SELECT user_id, unnest(read) AS news_id FROM readers) JOIN twins USING (news_id)
+    ), kinds AS (
+        SELECT kind, count(*) AS size, least(count(*), min(cap)) AS usable
+        FROM (SELECT {_KIND} FROM pool) LEFT JOIN caps ON capped = kind GROUP BY kind
+    ), used_up AS (
+        SELECT user_id, usable - least(usable, size - count(*)) AS lost
+        FROM seen JOIN kinds USING (kind) GROUP BY user_id, kind, usable, size
     ), due AS (
-        SELECT user_id, least($k, (SELECT count(*) FROM pool) - count(was_read)) AS length
-        FROM readers LEFT JOIN seen USING (user_id) GROUP BY user_id
+        SELECT user_id, least($k, (SELECT sum(usable) FROM kinds) - coalesce(sum(lost), 0)) AS length
+        FROM readers LEFT JOIN used_up USING (user_id) GROUP BY user_id
     ), written AS (
         SELECT
             user_id, count(*) AS items, count(DISTINCT news_id) AS distinct_items, count(fallback_rank) AS in_pool,
@@ -37,7 +44,9 @@ _FAULTS = f"""
 """
 
 
-def check_lists(lists: ds.Dataset, readers: ds.Dataset, pool: pa.Table, articles: pa.Table, k: int) -> None:
-    (faults,) = select(_FAULTS, lists=lists, readers=readers, pool=pool, articles=articles, k=k).to_pylist()
+def check_lists(
+    lists: ds.Dataset, readers: ds.Dataset, pool: pa.Table, articles: pa.Table, caps: pa.Table, k: int
+) -> None:
+    (faults,) = select(_FAULTS, lists=lists, readers=readers, pool=pool, articles=articles, caps=caps, k=k).to_pylist()
     if found := [f"{count} readers have {fault}" for fault, count in faults.items() if count]:
         raise EvenfeedError(f"The new lists were not published, and the last ones stay: {'; '.join(found)}.")

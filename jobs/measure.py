@@ -17,7 +17,9 @@ def figures(shown: Impressions, scores: np.ndarray, rank: np.ndarray | None = No
     """Each measure's value in each impression."""
     ranked = shown.candidates.with_values(ranks(shown, scores) if rank is None else rank)
     accuracy = metrics.accuracy(ranked.with_values(scores), ranked, shown.clicked)
-    return accuracy | metrics.echo(ranked, shown.sentiment, shown.mood)
+    top = ranked.values <= 10
+    toneless = ranked.sum(top & (np.nan_to_num(shown.sentiment) == 0)) / ranked.sum(top)
+    return accuracy | metrics.echo(ranked, shown.sentiment, shown.mood) | {"toneless_share": toneless}
 
 
 def segments(cold: np.ndarray, mood: np.ndarray) -> dict[str, np.ndarray]:

@@ -2,9 +2,11 @@
 
 from datetime import date, timedelta
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from evenfeed.jobs import gate
+from evenfeed.jobs import controls, gate
 from evenfeed.jobs.workspace import Workspace, window
 from evenfeed.sql.engine import select
 
@@ -23,6 +25,7 @@ _POPULARITY = """
 TITLE_KEY = r"lower(regexp_replace(title, '\s+', ' ', 'g'))"
 """Articles with the same key are one story to a reader."""
 
+_POPULAR_FIRST = "coalesce(popularity, $site_rate) DESC, entered_at DESC, news_id"
 # When logs stop for longer than the pool is deep, it reaches back from the newest article and not from midnight.
 _POOL = f"""
     WITH known AS (
@@ -31,16 +34,17 @@ _POOL = f"""
     ), newest AS (
         SELECT if(max(entered_at) >= $midnight - $depth, $midnight, max(entered_at)) AS moment FROM known
     ), stories AS (
-        SELECT news_id, title, sentiment, entered_at, coalesce(popularity, $site_rate) AS popularity
+        SELECT news_id, title, category, sentiment, entered_at, coalesce(popularity, $site_rate) AS popularity
         FROM known CROSS JOIN newest LEFT JOIN popularity USING (news_id)
         WHERE entered_at >= moment - $depth
+            AND {TITLE_KEY} NOT IN (SELECT {TITLE_KEY} FROM articles WHERE list_contains($blocked::TEXT[], news_id))
+        QUALIFY 1 = row_number() OVER (PARTITION BY {TITLE_KEY} ORDER BY {_POPULAR_FIRST})
+    ), capped AS (
+        SELECT *, coalesce(row_number() OVER (PARTITION BY capped ORDER BY {_POPULAR_FIRST}) > cap, false) AS past_cap
+        FROM stories LEFT JOIN caps ON capped = lower(category)
     )
-    SELECT *, row_number() OVER (ORDER BY popularity DESC, entered_at DESC, news_id) AS fallback_rank
-    FROM (
-        SELECT * FROM stories
-        QUALIFY 1 = row_number() OVER (PARTITION BY {TITLE_KEY} ORDER BY popularity DESC, entered_at DESC, news_id)
-    )
-    ORDER BY fallback_rank
+    SELECT * EXCLUDE (capped, cap, past_cap), row_number() OVER (ORDER BY past_cap, {_POPULAR_FIRST}) AS fallback_rank
+    FROM capped WHERE cap IS DISTINCT FROM 0 ORDER BY fallback_rank
 """
 
 
@@ -52,13 +56,24 @@ def popularity(workspace: Workspace, night: date) -> pa.Table:
 
 def site_rate(counts: pa.Table) -> float:
     """The popularity of an article that nobody has been shown."""
-    return select("SELECT coalesce(sum(clickers) / sum(readers), 0) AS rate FROM counts", counts=counts)["rate"][
-        0
-    ].as_py()
+    return pc.sum(counts["clickers"]).as_py() / pc.sum(counts["readers"]).as_py() if len(counts) else 0.0
+
+
+def rates(counts: pa.Table, news_ids: pa.ChunkedArray) -> np.ndarray:
+    """The popularity of each of these articles."""
+    return counts["popularity"].take(pc.index_in(news_ids, counts["news_id"])).fill_null(site_rate(counts)).to_numpy()
+
+
+def caps(workspace: Workspace) -> pa.Table:
+    limits = workspace.settings.editorial.category_caps
+    return pa.table(
+        [[name.lower() for name in limits], list(limits.values())],
+        pa.schema({"capped": pa.string(), "cap": pa.int64()}),
+    )
 
 
 def pool(workspace: Workspace, night: date, articles: pa.Table, counts: pa.Table) -> pa.Table:
-    """The recent articles, one for each title, most popular first."""
+    """The recent articles that are not blocked, one for each title, most popular first."""
     return select(
         _POOL,
         articles=articles,
@@ -66,4 +81,6 @@ def pool(workspace: Workspace, night: date, articles: pa.Table, counts: pa.Table
         midnight=workspace.end_of(night),
         depth=timedelta(hours=workspace.settings.lists.pool_hours),
         site_rate=site_rate(counts),
+        caps=caps(workspace),
+        blocked=controls.blocked_articles(workspace),
     )

@@ -1,6 +1,6 @@
 """Progress bars on standard error. Where that is not a terminal, they print nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -40,8 +40,12 @@ def advance(task: TaskID) -> None:
     _bars.advance(task)
 
 
+def counted(items: Iterable[Item], task: TaskID, size: Callable[[Item], int] = lambda _: 1) -> Iterator[Item]:
+    for item in items:
+        _bars.advance(task, size(item))
+        yield item
+
+
 def track(items: Iterable[Item], description: str, total: int) -> Iterator[Item]:
     with working(description, total) as task:
-        for item in items:
-            yield item
-            advance(task)
+        yield from counted(items, task)

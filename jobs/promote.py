@@ -1,14 +1,16 @@
-"""The promotion step: the night's models against the champion, on impressions that none of them has seen."""
+"""The promotion step: the night's challenger against the champion, on impressions that neither has seen."""
 
 import logging
+from dataclasses import asdict
 from datetime import date, datetime
 from typing import Any
 
 import numpy as np
 
-from evenfeed.jobs import catalogue, gate, measure, serving
+from evenfeed.jobs import backtest, catalogue, gate, measure, pool, ranker
 from evenfeed.jobs.arrays import Impressions
-from evenfeed.jobs.split import between
+from evenfeed.jobs.challenger import assemble
+from evenfeed.jobs.split import Split, between, split
 from evenfeed.jobs.train import trained
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
 from evenfeed.lake import steps
@@ -22,53 +24,59 @@ _FEWEST_READERS = 10
 
 
 def promote(workspace: Workspace, day: date) -> str | None:
-    """Record a decision on each of the night's models in `promotions`, and return the champion after it."""
+    """Assemble the challenger, record the decision on it in `promotions`, and return the champion after it."""
     gate.require_checked(workspace, day).require()
     lake, registry, settings = workspace.lake, workspace.registry, workspace.settings
     if not any(steps.result(lake, f"train-{name}", day) for name in settings.train.models):
         raise EvenfeedError(f"No model was trained on {day}. Run `evenfeed train --day {day}`.")
-    challengers = [version for name in settings.train.models if (version := trained(workspace, day, name))]
-    champion = registry.champion(day - ONE_DAY)
+    networks = {name: version for name in settings.train.models if (version := trained(workspace, day, name))}
+    parts = split(workspace, day)
+    days = parts.days if parts else []
+    for one in days:
+        backtest.ensure(workspace, one)
+    champion, pinned = registry.champion(day - ONE_DAY), registry.pinned(day - ONE_DAY)
 
     def work() -> steps.Result:
-        rows = _compare(workspace, day, challengers, champion) if challengers else []
-        lake.write("promotions", rows, day)
-        for row in rows:
-            log.info(
-                "%s: %s %s: %s",
-                day,
-                "promoted" if row["promoted"] else "kept back",
-                row["version"],
-                row["reason"],
-            )
-        return {"champion": registry.champion(day)}
+        if not parts or not networks:
+            lake.write("promotions", [], day)
+            return {"challenger": None}
+        challenger = assemble(workspace, day, networks, parts)
+        row = _compare(workspace, day, parts, challenger, champion)
+        refusal = row["reason"] or ("the champion is pinned" if pinned else None)
+        reason = refusal or "better than random" + (", and not clearly worse than the champion" if champion else "")
+        lake.write("promotions", [row | {"promoted": not refusal, "reason": reason}], day)
+        log.info("%s: %s %s: %s", day, "kept back" if refusal else "promoted", challenger, reason)
+        return {"challenger": challenger}
 
-    inputs = {"challengers": challengers, "champion": champion, "logs": lake.stamp("impressions", [day])}
-    return steps.run(lake, "promote", day, work, inputs=inputs, outputs=[("promotions", day)])["champion"]
+    inputs = {
+        "networks": networks,
+        "champion": champion,
+        "pinned": pinned,
+        "split": parts and asdict(parts),
+        "signals": lake.stamp("signals", days),
+        "balance": settings.balance.model_dump() | {"k": settings.lists.k},
+    }
+    outputs = [(table, day) for table in ("promotions", "blend", "balance_curve")]
+    steps.run(lake, "promote", day, work, inputs=inputs, outputs=outputs)
+    return registry.champion(day)
 
 
-def _compare(workspace: Workspace, day: date, challengers: list[str], champion: str | None) -> list[dict[str, Any]]:
-    cards = [workspace.registry.card(version) for version in [*challengers, champion] if version]
+def _compare(workspace: Workspace, day: date, parts: Split, challenger: str, champion: str | None) -> dict[str, Any]:
+    cards = [workspace.registry.card(version) for version in (challenger, champion) if version]
     seen_until = max(datetime.fromisoformat(card["seen_until"]) for card in cards)
-    days = gate.passed_days(workspace, map(date.fromisoformat, cards[0]["days"]))
-    unseen = between(workspace, days, seen_until, workspace.end_of(day))
-    shown = Impressions.of(unseen, catalogue.articles(workspace, day), workspace.settings.samples.history)
+    unseen = between(workspace, parts.days, seen_until, workspace.end_of(day))
+    # Counts stop at the midnight before the first of these impressions.
+    night = min(unseen["day"].to_pylist(), default=day) - ONE_DAY
+    shown = Impressions.of(unseen, catalogue.articles(workspace, night), workspace.settings.samples.history)
+    counts = pool.popularity(workspace, night)
 
     def auc(version: str) -> np.ndarray:
-        scores = serving.scores(serving.load(workspace, version), shown)
+        loaded = ranker.Ranker.of(workspace, version)
+        scores = ranker.blend(loaded.signals(workspace, shown, night, counts), loaded.weights)
         return measure.figures(shown, scores)["auc"] if np.isfinite(scores).all() else np.full(len(shown), np.nan)
 
-    standing = auc(champion) if champion else None
-    rows: list[dict[str, Any]] = [
-        {"version": version, "champion_before": champion, "impressions": len(shown), "promoted": False}
-        | judge(auc(version), standing, shown.reader, workspace.settings.seed)
-        for version in challengers
-    ]
-    fit = sorted((row for row in rows if not row["reason"]), key=lambda row: -row["auc"])
-    for row in fit:
-        row["promoted"] = row is fit[0]
-        row["reason"] = "the best of the night's models" if row is fit[0] else "another model did better"
-    return rows
+    found = judge(auc(challenger), auc(champion) if champion else None, shown.reader, workspace.settings.seed)
+    return {"version": challenger, "champion_before": champion, "impressions": len(shown)} | found
 
 
 def judge(challenger: np.ndarray, champion: np.ndarray | None, readers: np.ndarray, seed: int) -> dict[str, Any]:

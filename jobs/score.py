@@ -13,24 +13,21 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from evenfeed.jobs import catalogue, gate, lists, pool, progress, readers, serving, spark
+from evenfeed.jobs import calibration, catalogue, gate, lists, pool, progress, readers, spark
 from evenfeed.jobs.arrays import Catalogue
 from evenfeed.jobs.export import export
 from evenfeed.jobs.list_checks import check_lists
+from evenfeed.jobs.list_metrics import list_metrics
+from evenfeed.jobs.ranker import Ranker
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import TABLES
-from evenfeed.sql.engine import select
 
 log = logging.getLogger(__name__)
 
 _READERS_A_TASK = 100_000
 _LISTS, _SPARES = "lists/spare=false", "lists/spare=true"
-_NEEDED = f"""
-    SELECT * FROM articles
-    WHERE news_id IN (SELECT unnest(history) FROM readers) OR {pool.TITLE_KEY} IN (SELECT {pool.TITLE_KEY} FROM pool)
-"""
 
 
 def score(workspace: Workspace, day: date) -> steps.Result:
@@ -55,17 +52,30 @@ def score(workspace: Workspace, day: date) -> steps.Result:
             active = readers.readers(
                 spark.read(workspace, "impressions", days), passed, active_since, settings.samples.history
             )
-            count = _write_lists(workspace, _with_mood(active, articles, folder), articles, recent, champion, folder)
+            active = spark.checkpoint(_with_mood(active, articles, folder), folder / "readers")
+            written = ds.dataset(folder / "readers")
+            needed, count = lists.needed_articles(articles, recent, written), written.count_rows()
+            ranker = Ranker.of(workspace, champion) if champion else None
+            strength = calibration.strength(ranker.curve, settings.balance.budget) if ranker else 0.0
+            plan = lists.Plan(
+                folder, settings, strength, champion, workspace.registry.folder(champion) if champion else None
+            )
+            plan.save(
+                needed, recent, ranker.encode_articles(workspace, Catalogue(needed), day, counts) if ranker else {}
+            )
+            check_lists(_rank(active, count, plan), written, recent, needed, pool.caps(workspace), settings.lists.k)
             lake.write("popularity", counts, day)
             lake.write("pool", recent, day)
             lake.publish("readers", folder / "readers", day)
             lake.publish("spares", folder / _SPARES, day + ONE_DAY)
             lake.publish("recommendations", folder / _LISTS, day + ONE_DAY)
+        lake.write("list_metrics", list_metrics(workspace, day, settings.lists.k), day + ONE_DAY)
         log.info("%s: published lists for %d readers from %s", day, count, champion or lists.FALLBACK)
         return {
             "readers": count,
             "pool": len(recent),
             "champion": champion,
+            "strength": strength,
             **settings.lists.model_dump(include={"k", "spares"}),
         }
 
@@ -76,7 +86,7 @@ def score(workspace: Workspace, day: date) -> steps.Result:
         "pool": catalogue.fingerprint(recent),
         "champion": champion,
         "history": settings.samples.history,
-        **settings.lists.model_dump(),
+        **settings.model_dump(include={"lists", "balance", "editorial"}),
     }
     outputs = [("popularity", day), ("pool", day), ("readers", day), ("recommendations", day + ONE_DAY)]
     result = steps.run(lake, "score", day, work, inputs=inputs, outputs=outputs)
@@ -98,31 +108,13 @@ def _with_mood(active: DataFrame, articles: pa.Table, folder: Path) -> DataFrame
     return active.mapInArrow(add_mood, schema).select(spark.columns("readers"))
 
 
-def _write_lists(
-    workspace: Workspace,
-    active: DataFrame,
-    articles: pa.Table,
-    recent: pa.Table,
-    champion: str | None,
-    folder: Path,
-) -> int:
-    """Write checked `readers` and `lists` into the folder, and return the number of readers."""
-    k = workspace.settings.lists.k
-    active = spark.checkpoint(active, folder / "readers")
-    written = ds.dataset(folder / "readers")
-    needed = select(_NEEDED, articles=articles, readers=written, pool=recent)
-    plan = lists.Plan(
-        folder, k, workspace.settings.lists.spares, champion, workspace.registry.folder(champion) if champion else None
-    )
-    plan.save(needed, recent, serving.load(workspace, champion) if champion else None)
-
+def _rank(active: DataFrame, count: int, plan: lists.Plan) -> ds.Dataset:
+    """Write the lists and the spares into the plan's folder, and return the lists."""
     # Fixed blocks in a fixed order give the same floating-point sums on every run, on any cluster.
-    count = written.count_rows()
-    tasks = 1 if count < 5000 else 8 * math.ceil(count / (8 * _READERS_A_TASK))
+    tasks = 1 if count < 5000 else 4 * math.ceil(count / (4 * _READERS_A_TASK))
     blocks = active.repartition(tasks, "user_id").sortWithinPartitions("user_id")
-    schema = from_arrow_schema(TABLES["recommendations"].schema)
-    ranked = blocks.mapInArrow(partial(lists.rank_readers, plan), schema)
-    ranked.withColumn("spare", ranked["rank"] > k).write.partitionBy("spare").parquet(str(folder / "lists"))
-    parts = list(map(str, (folder / _LISTS).glob("*.parquet")))
-    check_lists(ds.dataset(parts, TABLES["recommendations"].schema), written, recent, needed, k)
-    return count
+    schema = TABLES["recommendations"].schema
+    ranked = blocks.mapInArrow(partial(lists.rank_readers, plan), from_arrow_schema(schema))
+    ranked = ranked.withColumn("spare", ranked["rank"] > plan.settings.lists.k)
+    ranked.write.partitionBy("spare").parquet(str(plan.folder / "lists"))
+    return ds.dataset([str(part) for part in (plan.folder / _LISTS).glob("*.parquet")], schema)

@@ -36,6 +36,7 @@ def _split(value: Any) -> Any:
     return [item.strip() for item in value.strip("[]").split(",")] if isinstance(value, str) else value
 
 
+Names = Annotated[list[str], BeforeValidator(_split)]
 Networks = Annotated[list[Annotated[str, AfterValidator(_network)]], BeforeValidator(_split)]
 
 
@@ -86,11 +87,17 @@ class Train(Section):
     models: Networks = Field(
         default=["sentirec", "lstur-ini"], min_length=1, description=f"Trained each night: {', '.join(NETWORKS)}."
     )
+    title_encoder: str = Field(
+        default="sentence-transformers/all-MiniLM-L6-v2",
+        description='A sentence encoder, as a Hugging Face name or a folder, or "words" for the papers\' encoders.',
+    )
     word_vectors: str = Field(
         default="sentence-transformers/all-MiniLM-L6-v2",
-        description='A Hugging Face model or folder, a GloVe-format file, or "none", which downloads nothing.',
+        description='For "words": a Hugging Face model or folder, a GloVe file, or "none" (no download).',
     )
     window_days: int = Field(default=7, ge=1, description="Days of samples that a night trains on.")
+    max_clicks: int = Field(default=500_000, ge=1, description="Most clicks that a night trains on, the newest.")
+    warm_start: bool = Field(default=True, description="Start from the champion's weights.")
     holdout_share: float = Field(
         default=0.1,
         gt=0,
@@ -142,6 +149,23 @@ class Airflow(Section):
         return hour
 
 
+class Balance(Section):
+    budget: float = Field(
+        default=0.02, ge=0, le=0.5, description="Share of nDCG@10 that balancing may give up. 0 turns it off."
+    )
+    max_list_loss: float = Field(
+        default=0.15, ge=0, le=1, description="Largest share of its predicted clicks that one list may give up."
+    )
+
+
+class Editorial(Section):
+    exempt_articles: Names = Field(default=[], description="Ids of articles that balancing never moves.")
+    exempt_categories: Names = Field(default=[], description="Categories and subcategories that balancing never moves.")
+    category_caps: dict[str, Annotated[int, Field(ge=0)]] = Field(
+        default={}, description="Most articles of a category in a list, as { sports = 3 }."
+    )
+
+
 class Settings(Section):
     timezone: Annotated[str, AfterValidator(_zone)] = Field(
         default="UTC",
@@ -160,6 +184,8 @@ class Settings(Section):
     nrms: NrmsConfig = NrmsConfig()
     lstur: LsturConfig = LsturConfig()
     lists: Lists = Lists()
+    balance: Balance = Balance()
+    editorial: Editorial = Editorial()
     airflow: Airflow = Airflow()
 
     def network(self, name: str) -> NetworkConfig:

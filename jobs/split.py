@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import date, datetime
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
@@ -16,10 +17,15 @@ USABLE = "len(clicks) BETWEEN 1 AND len(candidates) - 1"
 @dataclass(frozen=True)
 class Split:
     days: list[date]
+    train_from: datetime
     train_until: datetime
-    """Impressions up to and including this moment are trained on."""
+    """Impressions between these moments, both included, are trained on."""
     stop_until: datetime
     """Later ones up to this moment choose the epoch. The rest fit nothing, and decide promotion."""
+
+    @property
+    def training(self) -> ds.Expression:
+        return (ds.field("time") >= self.train_from) & (ds.field("time") <= self.train_until)
 
 
 def split(workspace: Workspace, night: date) -> Split | None:
@@ -27,11 +33,16 @@ def split(workspace: Workspace, night: date) -> Split | None:
     settings = workspace.settings.train
     days = gate.passed_days(workspace, window(night, settings.window_days))
     impressions = workspace.lake.dataset("impressions", days)
-    times = select(f"SELECT time FROM impressions WHERE {USABLE} ORDER BY time", impressions=impressions)["time"]
+    usable = select(
+        f"SELECT time, len(clicks) AS n FROM impressions WHERE {USABLE} ORDER BY ALL", impressions=impressions
+    )
+    times = usable["time"]
     if not len(times):
         return None
     held = min(int(len(times) * settings.holdout_share), settings.max_holdout)
-    return Split(days, times[-2 * held - 1].as_py(), times[-held - 1].as_py())
+    last = len(times) - 2 * held - 1
+    fitting = np.count_nonzero(np.cumsum(usable["n"].to_numpy()[last::-1]) <= settings.max_clicks)
+    return Split(days, *(times[at].as_py() for at in (last + 1 - max(fitting, 1), last, last + held)))
 
 
 def between(workspace: Workspace, days: list[date], after: datetime, until: datetime) -> pa.Table:

@@ -1,28 +1,40 @@
-"""The training step: one model, from the samples of the night's window to a version in the registry."""
+"""The training step: one network, from the samples of the night's window to a saved version."""
 
 import logging
-from dataclasses import asdict
-from datetime import date
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from datetime import date, datetime
 from importlib import metadata
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 import torch
 
-from evenfeed.jobs import catalogue, gate, measure, progress, serving
+from evenfeed.jobs import catalogue, gate, measure, progress, titles
 from evenfeed.jobs.arrays import Catalogue, Impressions, Visitors, lengths
-from evenfeed.jobs.split import Split, between, split
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.split import USABLE, Split, between, split
+from evenfeed.jobs.workspace import ONE_DAY, Workspace
 from evenfeed.lake import steps
 from evenfeed.lake.errors import EvenfeedError
-from evenfeed.models.data import Clicks
+from evenfeed.models.data import Clicks, Readers, Slates
 from evenfeed.models.model import Model
-from evenfeed.models.training import fit, pick_device
+from evenfeed.models.ragged import Ragged
+from evenfeed.models.sentences import Encoder
+from evenfeed.models.training import fit, pick_device, pretrain
 from evenfeed.models.words import load_words
+from evenfeed.sql.engine import select
 
 log = logging.getLogger(__name__)
+
+WORDS = "words"
+_PRETRAINING_HISTORY = 200
+_PRETRAINING_READERS = 20_000
+_HISTORIES = f"""
+    SELECT arg_max(history, (time, impression_key)) AS history FROM impressions WHERE {USABLE}
+    GROUP BY user_id ORDER BY max(time) DESC, user_id LIMIT {_PRETRAINING_READERS}
+"""
 
 
 def train(workspace: Workspace, day: date, name: str) -> str | None:
@@ -35,84 +47,122 @@ def train(workspace: Workspace, day: date, name: str) -> str | None:
         if steps.result(lake, "samples", one) is None:
             raise EvenfeedError(f"{one} has no samples yet. Run `evenfeed samples --day {day}`.")
     articles = catalogue.articles(workspace, day)
+    parent = _parent(workspace, day, name)
     inputs = {
         "samples": lake.stamp("samples", days),
         "split": parts and asdict(parts),
         "articles": catalogue.fingerprint(articles.filter(ds.field("dated") <= day)),
         "network": asdict(settings.network(name)),
-        "word_vectors": _word_vectors(workspace),
+        "titles": [settings.train.title_encoder, settings.train.word_vectors],
+        "parent": parent,
         "seed": settings.seed,
     }
 
     def work() -> steps.Result:
-        return {"version": parts and _train(workspace, day, name, parts, articles)}
+        return {"version": parts and _train(workspace, day, name, parts, articles, parent)}
 
     earlier = trained(workspace, day, name)
-    lost = earlier is not None and not workspace.registry.has(earlier)
+    lost = earlier is not None and not workspace.networks.has(earlier)
     return steps.run(lake, f"train-{name}", day, work, inputs=inputs, force=lost)["version"]
 
 
 def trained(workspace: Workspace, day: date, name: str) -> str | None:
-    """The version of that model that the night trained, if it did."""
+    """The version of that network that the night trained, if it did."""
     return (steps.result(workspace.lake, f"train-{name}", day) or {}).get("version")
 
 
-def prepare(workspace: Workspace, name: str, samples: pa.Table, articles: pa.Table) -> tuple[Model, Clicks]:
-    """An untrained model and its clicks. Its vocabularies know only the articles and readers in `samples`."""
+def _parent(workspace: Workspace, day: date, name: str) -> str | None:
+    """The champion, if it has this network and none of the days that it learned from has been blocked since."""
+    champion = workspace.registry.champion(day - ONE_DAY)
+    if not champion or not workspace.settings.train.warm_start:
+        return None
+    card = workspace.registry.card(champion)
+    days = [date.fromisoformat(text) for text in card["days"]]
+    same_words = card["settings"]["train"]["word_vectors"] == workspace.settings.train.word_vectors
+    return champion if name in card["networks"] and same_words and gate.passed_days(workspace, days) == days else None
+
+
+@dataclass(frozen=True)
+class Prepared:
+    model: Model
+    clicks: Clicks
+    histories: Ragged
+    """To pre-train on."""
+
+
+def prepare(
+    workspace: Workspace, name: str, samples: pa.Table, histories: pa.ChunkedArray, articles: pa.Table
+) -> Prepared:
+    """An untrained model and its data. Its vocabularies know only the articles and readers given here."""
     settings = workspace.settings
     if len(np.unique(lengths(samples["negatives"]))) > 1:
         raise EvenfeedError("The samples were drawn with different samples.negatives. Run `evenfeed samples`.")
-    known = Catalogue.of(articles, samples["history"], samples["clicked"], samples["negatives"])
+    known = Catalogue.of(articles, samples["history"], samples["clicked"], samples["negatives"], histories)
     visitors = Visitors.of(samples, known, settings.samples.history)
-    texts = serving.texts(known)
+    source = settings.train.title_encoder
+    encoder = None if source == WORDS else Encoder.named(titles.locate(workspace, source))
+    texts = titles.texts(workspace, known, encoder)
     torch.manual_seed(settings.seed)
-    words = load_words(_word_vectors(workspace), texts.title)
-    model = Model.create(name, settings.network(name), words, texts, visitors.user_id)
+    reading = encoder or load_words(titles.locate(workspace, settings.train.word_vectors), texts.title)
+    model = Model.create(name, settings.network(name), reading, texts, visitors.user_id)
     model.network.to(pick_device(settings.train.device))
     negatives = known.lists(samples["negatives"]).values.reshape(len(samples), -1)
     candidates = np.column_stack([known.rows(samples["clicked"]), negatives])
-    return model, Clicks(model.articles(texts), serving.readers(model, visitors), visitors.of_row, candidates)
+    readers = Readers(model.users.index(visitors.user_id), visitors.history)
+    clicks = Clicks(model.articles(texts), readers, visitors.of_row, candidates)
+    return Prepared(model, clicks, known.histories(histories, _PRETRAINING_HISTORY))
 
 
-def _word_vectors(workspace: Workspace) -> str:
-    """A relative path is looked for in the workspace first, so that it means the same from any folder."""
-    source = workspace.settings.train.word_vectors
-    in_workspace = workspace.home / Path(source).expanduser()
-    return str(in_workspace) if in_workspace.exists() else source
+def slates(workspace: Workspace, model: Model, shown: Impressions) -> Slates:
+    articles = model.articles(titles.texts(workspace, shown.catalogue, model.encoder))
+    readers = Readers(model.users.index(shown.visitors.user_id), shown.visitors.history)
+    return Slates(articles, readers, shown.visitors.of_row, shown.candidates)
 
 
-def _train(workspace: Workspace, day: date, name: str, parts: Split, articles: pa.Table) -> str:
-    settings = workspace.settings
-    samples = workspace.lake.dataset("samples", parts.days).to_table(filter=ds.field("time") <= parts.train_until)
+def _train(workspace: Workspace, day: date, name: str, parts: Split, articles: pa.Table, parent: str | None) -> str:
+    lake, settings, config = workspace.lake, workspace.settings, workspace.settings.network(name)
+    samples = lake.dataset("samples", parts.days).to_table(filter=parts.training)
     samples = samples.sort_by([("impression_key", "ascending"), ("clicked", "ascending")])
-    model, clicks = prepare(workspace, name, samples, articles)
+    impressions = lake.dataset("impressions", parts.days if config.pretraining_epochs else []).filter(parts.training)
+    ready = prepare(workspace, name, samples, select(_HISTORIES, impressions=impressions)["history"], articles)
+    model, network = ready.model, ready.model.network
+    if parent and not model.start_from(Model.load(workspace.registry.folder(parent) / name)):
+        parent = None
+
     later = between(workspace, parts.days, parts.train_until, parts.stop_until)
     held_out = Impressions.of(later, articles, settings.samples.history)
-    slates = serving.slates(model, held_out)
+    to_rank = slates(workspace, model, held_out)
 
     def holdout_auc() -> float | None:
-        if not len(held_out):
-            return None
-        return float(measure.figures(held_out, model.network.score(slates).values)["auc"].mean())
+        return float(measure.figures(held_out, network.score(to_rank).values)["auc"].mean()) if len(held_out) else None
 
-    epochs = fit(
-        model.network,
-        clicks,
-        holdout_auc,
-        settings.seed,
-        watch=lambda batches, epoch, total: progress.track(batches, f"Training {name}, epoch {epoch}", total),
+    def watch(batches: Iterable[Any], description: str, total: int) -> Iterable[Any]:
+        return progress.track(batches, f"Training {name}, {description}", total)
+
+    torch.manual_seed(settings.seed)
+    # The champion has already met most of these histories.
+    passes = -(-config.pretraining_epochs // 4) if parent else config.pretraining_epochs
+    losses = pretrain(
+        network, ready.clicks.articles, ready.histories, settings.samples.history, passes, settings.seed, watch
     )
+    epochs = fit(network, ready.clicks, holdout_auc, settings.seed, watch)
+    inherited = [datetime.fromisoformat(workspace.registry.card(parent)["seen_until"])] if parent else []
     card = {
         "days": parts.days,
         "trained_until": parts.train_until,
-        "seen_until": parts.stop_until,
-        "clicks": len(clicks),
+        "seen_until": max([parts.stop_until, *inherited]),
+        "started_from": parent,
+        "encoder": model.encoder and asdict(model.encoder),
+        "clicks": len(ready.clicks),
+        "pretraining_losses": losses,
         "epochs": [asdict(epoch) for epoch in epochs],
         "settings": settings.model_dump(include={"seed", "preset", "samples", "train"}),
-        "libraries": {library: metadata.version(library) for library in ("evenfeed", "torch", "tokenizers")},
+        "libraries": {
+            library: metadata.version(library) for library in ("evenfeed", "torch", "tokenizers", "transformers")
+        },
     }
-    with workspace.lake.scratch() as folder:
+    with lake.scratch() as folder:
         model.save(folder / name)
-        version = workspace.registry.add(folder / name, name, day, card)
-    log.info("%s: trained %s on %d clicks in %d epochs", day, version, len(clicks), len(epochs))
+        version = workspace.networks.add(folder / name, name, day, card)
+    log.info("%s: trained %s on %d clicks in %d epochs", day, version, len(ready.clicks), len(epochs))
     return version

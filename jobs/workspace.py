@@ -10,7 +10,7 @@ from evenfeed.jobs import settings_file
 from evenfeed.jobs.settings import Settings
 from evenfeed.lake import files
 from evenfeed.lake.errors import EvenfeedError
-from evenfeed.lake.registry import Registry
+from evenfeed.lake.registry import Registry, Versions
 from evenfeed.lake.store import Lake
 
 SETTINGS_FILE = "evenfeed.toml"
@@ -62,6 +62,10 @@ class Workspace:
     @property
     def registry(self) -> Registry:
         return Registry(self.lake)
+
+    @property
+    def networks(self) -> Versions:
+        return Versions(self.lake, "networks")
 
     def end_of(self, day: date) -> datetime:
         """The midnight after which that day's night knows nothing."""

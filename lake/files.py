@@ -42,6 +42,13 @@ def write_text(path: Path, text: str, mode: int = 0o666) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
+def link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # some shared file systems have no hard links
+        shutil.copy(source, target)
+
+
 @contextmanager
 def scratch(area: Path) -> Iterator[Path]:
     """An empty folder under `area`, removed afterwards. Also removes what dead processes left there."""

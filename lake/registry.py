@@ -2,20 +2,24 @@
 
 import hashlib
 import json
+import shutil
 from datetime import date
 from pathlib import Path
 from typing import Any
 
+from evenfeed.lake import files
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.store import FORMAT_VERSION, Lake, check_format
 
 CARD = "card.json"
 
 
-class Registry:
-    def __init__(self, lake: Lake) -> None:
+class Versions:
+    """Folders that never change, each with a card that describes it."""
+
+    def __init__(self, lake: Lake, kind: str) -> None:
         self._lake = lake
-        self._root = lake.root / "models"
+        self._root = lake.root / kind
 
     def add(self, staged: Path, name: str, day: date, card: dict[str, Any]) -> str:
         """Move a saved model from a scratch folder into the registry, and return its version.
@@ -42,7 +46,7 @@ class Registry:
     def card(self, version: str) -> dict[str, Any]:
         """A version's settings, training window, metrics and library versions."""
         if not self.has(version):
-            raise EvenfeedError(f"There is no model {version!r} in {self._root}.")
+            raise EvenfeedError(f"There is no model {version!r} in {self._root}. `evenfeed models list` shows them.")
         card = json.loads((self._root / version / CARD).read_text(encoding="utf-8"))
         check_format(card["format"], self._root / version)
         return card
@@ -55,14 +59,40 @@ class Registry:
                 raise EvenfeedError(f"{folder / name} is damaged. Restore it, or train a new model.")
         return folder
 
+    def link(self, version: str, target: Path) -> None:
+        """Give a version's files a second name in a scratch folder, which takes no more room."""
+        shutil.copytree(self.folder(version), target, copy_function=files.link_or_copy)
+
+
+class Registry(Versions):
+    """The versions that can serve. The champion follows from `promotions` and from operators' `overrides`."""
+
+    def __init__(self, lake: Lake) -> None:
+        super().__init__(lake, "models")
+
+    def succession(self, night: date) -> list[str]:
+        """The champions up to and including that night, less those rolled back. The last one serves."""
+        days = [day for day in self._lake.days("promotions") if day <= night]
+        decisions = self._lake.read("promotions", days, ["day", "version", "promoted"]).to_pylist()
+        events = [(row["day"], "promote", row["version"]) for row in decisions if row["promoted"]]
+        line: list[str] = []
+        # The sort is stable, so a night's overrides come after its promotion, in the order made.
+        for _, action, version in sorted([*events, *self._overrides(night)], key=lambda event: event[0]):
+            if action == "rollback":
+                del line[-1:]
+            if action != "unpin" and line[-1:] != [version]:
+                line.append(version)
+        return line
+
     def champion(self, night: date) -> str | None:
-        """The version promoted last, up to and including that night."""
-        for day in reversed(self._lake.days("promotions")):
-            if day <= night:
-                for row in self._lake.read("promotions", [day]).to_pylist():
-                    if row["promoted"]:
-                        return row["version"]
-        return None
+        return next(reversed(self.succession(night)), None)
+
+    def pinned(self, night: date) -> bool:
+        return [action for _, action, _ in self._overrides(night) if action != "rollback"][-1:] == ["pin"]
+
+    def _overrides(self, night: date) -> list[tuple[date, str, str]]:
+        rows = self._lake.read("overrides").to_pylist()
+        return [(row["night"], row["action"], row["version"]) for row in rows if row["night"] <= night]
 
 
 def _digest(path: Path) -> str:

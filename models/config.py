@@ -15,7 +15,11 @@ class NetworkConfig:
     word_size: int = _setting(64, "Size of word vectors learned from scratch.", ge=1)
     dropout: float = _setting(0.2, "Share of each layer's output zeroed in training.", ge=0, lt=1)
     batch_size: int = _setting(128, "Clicks in a training step.", ge=1)
-    learning_rate: float = _setting(0.002, "Adam's step size.", gt=0)
+    learning_rate: float = _setting(0.002, "Adam's step size for a network that reads words, and for id vectors.", gt=0)
+    adapter_size: int = _setting(256, "Hidden size of the layer that adapts sentence vectors.", ge=1)
+    fine_tuning_rate: float = _setting(0.0002, "Adam's step size for a network on sentence vectors.", gt=0)
+    pretraining_epochs: int = _setting(8, "Passes over the histories; a quarter as many after a warm start.", ge=0)
+    pretraining_rate: float = _setting(0.001, "Adam's step size in pre-training.", gt=0)
     epochs: int = _setting(8, "Most passes over the samples.", ge=1)
     patience: int = _setting(2, "Passes without a better hold-out AUC before training stops.", ge=1)
 
@@ -42,6 +46,7 @@ class LsturConfig(NetworkConfig):
 
 
 _SENTIREC_PAPER = {
+    "pretraining_epochs": 0,
     "word_size": 300,
     "heads": 20,
     "head_size": 20,
@@ -53,6 +58,14 @@ _SENTIREC_PAPER = {
 PAPER: dict[str, dict[str, Any]] = {
     "nrms": _SENTIREC_PAPER,
     "sentirec": _SENTIREC_PAPER | {"sentiment_weight": 0.4, "diversity_weight": 10.0},
-    "lstur": {"word_size": 200, "filters": 300, "topic_size": 50, "batch_size": 400, "learning_rate": 0.01},
+    "train": {"title_encoder": "words", "warm_start": False},
+    "lstur": {
+        "pretraining_epochs": 0,
+        "word_size": 200,
+        "filters": 300,
+        "topic_size": 50,
+        "batch_size": 400,
+        "learning_rate": 0.01,
+    },
 }
 """Where each paper's settings differ from the defaults, by section of the settings file."""

@@ -17,7 +17,9 @@ _CLICKS_A_RUN = 8
 @dataclass(frozen=True)
 class Articles:
     tokens: Ragged
-    """Each title's words. Never empty."""
+    """Each title's words, at least one, for a network that reads words."""
+    vectors: np.ndarray
+    """Each title's sentence vector, for a network that does not."""
     category: np.ndarray
     subcategory: np.ndarray
     sentiment: np.ndarray
@@ -27,7 +29,13 @@ class Articles:
         return len(self.sentiment)
 
     def take(self, rows: np.ndarray) -> "Articles":
-        return Articles(self.tokens.take(rows), self.category[rows], self.subcategory[rows], self.sentiment[rows])
+        return Articles(
+            self.tokens.take(rows),
+            self.vectors[rows],
+            self.category[rows],
+            self.subcategory[rows],
+            self.sentiment[rows],
+        )
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from evenfeed.models.data import UNKNOWN
 from evenfeed.models.ragged import Ragged
 
 # On a CPU, one more attention call costs about as much as this many padded places.
@@ -23,6 +24,13 @@ def tensor(array: np.ndarray, like: Tensor) -> Tensor:
 def gather(table: Tensor, index: np.ndarray) -> Tensor:
     """`table[index]`, with a backward pass that is faster and, on a CPU, repeatable."""
     return table.index_select(0, tensor(index.ravel(), table)).view(*index.shape, *table.shape[1:])
+
+
+def lookup_table(count: int, size: int, std: float, sparse: bool = False) -> nn.Embedding:
+    """Vectors by number. The `UNKNOWN` row is zeros and never learns."""
+    weight = torch.randn(count, size) * std
+    weight[UNKNOWN] = 0
+    return nn.Embedding.from_pretrained(weight, freeze=False, padding_idx=UNKNOWN, sparse=sparse)
 
 
 class Dropout(nn.Module):

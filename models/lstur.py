@@ -1,67 +1,26 @@
 """LSTUR (An et al., ACL 2019): a GRU over recent clicks, and a vector of lasting interests for each reader."""
 
-import torch
-from torch import Tensor, nn
-
 from evenfeed.models.config import LsturConfig
-from evenfeed.models.data import UNKNOWN, Articles, Readers
-from evenfeed.models.layers import ConvolutionPool, Dropout, Recurrence, tensor
-from evenfeed.models.network import Network, Sizes, Titles
+from evenfeed.models.layers import ConvolutionPool
+from evenfeed.models.network import Network
+from evenfeed.models.news import SentenceTitles, Sizes, WithTopics, WordTitles
+from evenfeed.models.reader import Anchored, LongAndShort
 
 
-class Lstur(Network):
-    config: LsturConfig
-    users: nn.Embedding
-
-    def __init__(self, config: LsturConfig, sizes: Sizes, parts: int) -> None:
-        """`parts` is how many vectors are joined into the reader's."""
-        super().__init__(config, config.filters + 2 * config.topic_size)
-        pool = ConvolutionPool(sizes.word_size, config.filters, config.window, config.dropout)
-        self.titles = Titles(sizes, pool, config.dropout)
-        self.categories = _embedding(sizes.categories, config.topic_size, std=0.1)
-        self.subcategories = _embedding(sizes.subcategories, config.topic_size, std=0.1)
-        self.dropout = Dropout(config.dropout)
-        self.history = Recurrence(self.size, self.size // parts)
-        # A reader with few clicks should stay near the unknown reader, who is all zeros.
-        self.users = _embedding(sizes.users, self.size // parts, std=0.001, sparse=True)
-
-    def encode_articles(self, articles: Articles) -> Tensor:
-        title = self.titles(articles)
-        category = self.categories(tensor(articles.category, title))
-        subcategory = self.subcategories(tensor(articles.subcategory, title))
-        return torch.cat([title, self.dropout(category), self.dropout(subcategory)], dim=1)
-
-    def long_term(self, readers: Readers) -> Tensor:
-        """The id vectors. Training zeroes whole vectors at random, without rescaling the rest (eq. 6)."""
-        user = tensor(readers.user, self.users.weight)
-        if self.training:
-            user = user.masked_fill(torch.rand(len(user), device=user.device) < self.config.user_masking, UNKNOWN)
-        return self.users(user)
+def lstur_ini(config: LsturConfig, sizes: Sizes) -> Network:
+    return _lstur(config, sizes, joined=False)
 
 
-class LsturIni(Lstur):
-    """The id vector is the GRU's first state."""
-
-    def __init__(self, config: LsturConfig, sizes: Sizes) -> None:
-        super().__init__(config, sizes, parts=1)
-
-    def encode_readers(self, news: Tensor, readers: Readers) -> Tensor:
-        return self.history(news, readers.history, self.long_term(readers))
+def lstur_con(config: LsturConfig, sizes: Sizes) -> Network:
+    return _lstur(config, sizes, joined=True)
 
 
-class LsturCon(Lstur):
-    """The GRU's last state and the id vector are joined."""
+def _lstur(config: LsturConfig, sizes: Sizes, joined: bool) -> Network:
+    def reader(news_size: int) -> LongAndShort:
+        return LongAndShort(news_size, config.filters + 2 * config.topic_size, sizes.users, config.user_masking, joined)
 
-    def __init__(self, config: LsturConfig, sizes: Sizes) -> None:
-        super().__init__(config, sizes, parts=2)
-
-    def encode_readers(self, news: Tensor, readers: Readers) -> Tensor:
-        long_term = self.long_term(readers)
-        return torch.cat([self.history(news, readers.history, torch.zeros_like(long_term)), long_term], dim=1)
-
-
-def _embedding(count: int, size: int, std: float, sparse: bool = False) -> nn.Embedding:
-    """A table whose `UNKNOWN` row is zeros and never learns."""
-    weight = torch.randn(count, size) * std
-    weight[UNKNOWN] = 0
-    return nn.Embedding.from_pretrained(weight, freeze=False, padding_idx=UNKNOWN, sparse=sparse)
+    if not sizes.words:
+        return Network(config, SentenceTitles(sizes, config), Anchored(reader(sizes.title_size), sizes.title_size))
+    pool = ConvolutionPool(sizes.title_size, config.filters, config.window, config.dropout)
+    news = WithTopics(WordTitles(sizes, pool, config.dropout), sizes, config.topic_size, config.dropout)
+    return Network(config, news, reader(news.size))

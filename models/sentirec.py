@@ -4,24 +4,24 @@ import numpy as np
 from torch import Tensor, nn
 
 from evenfeed.models.config import NrmsConfig, SentiRecConfig
-from evenfeed.models.data import Articles, Clicks, Readers
+from evenfeed.models.data import Clicks
 from evenfeed.models.layers import SelfAttentionPool, tensor
-from evenfeed.models.network import Network, Sizes, Titles
+from evenfeed.models.network import Network
+from evenfeed.models.news import SentenceTitles, Sizes, WordTitles
+from evenfeed.models.reader import Anchored, Attentive
 
 
 class Nrms(Network):
     def __init__(self, config: NrmsConfig, sizes: Sizes) -> None:
-        super().__init__(config, config.heads * config.head_size)
-        shape = (config.heads, config.head_size, config.attention_size)
-        self.titles = Titles(sizes, SelfAttentionPool(sizes.word_size, *shape, config.dropout), config.dropout)
-        self.history = SelfAttentionPool(self.size, *shape, dropout=0.0)
-        self.users = None
+        def pool(input_size: int, dropout: float) -> SelfAttentionPool:
+            return SelfAttentionPool(input_size, config.heads, config.head_size, config.attention_size, dropout)
 
-    def encode_articles(self, articles: Articles) -> Tensor:
-        return self.titles(articles)
-
-    def encode_readers(self, news: Tensor, readers: Readers) -> Tensor:
-        return self.history(news, readers.history)
+        if sizes.words:
+            titles = WordTitles(sizes, pool(sizes.title_size, config.dropout), config.dropout)
+            super().__init__(config, titles, Attentive(pool(titles.size, 0.0)))
+        else:
+            reader = Anchored(Attentive(pool(sizes.title_size, 0.0)), sizes.title_size)
+            super().__init__(config, SentenceTitles(sizes, config), reader)
 
 
 class SentiRec(Nrms):

@@ -8,7 +8,7 @@ from evenfeed.models.config import LsturConfig, NetworkConfig, NrmsConfig, Senti
 
 class Entry(NamedTuple):
     network: str
-    """The class, as `module:name`, so that reading settings does not import PyTorch."""
+    """What builds it, as `module:name`, so that reading settings does not import PyTorch."""
     config: Callable[..., NetworkConfig]
     section: str
     """Its section of the settings file."""
@@ -17,6 +17,6 @@ class Entry(NamedTuple):
 NETWORKS = {
     "sentirec": Entry("evenfeed.models.sentirec:SentiRec", SentiRecConfig, "sentirec"),
     "nrms": Entry("evenfeed.models.sentirec:Nrms", NrmsConfig, "nrms"),
-    "lstur-ini": Entry("evenfeed.models.lstur:LsturIni", LsturConfig, "lstur"),
-    "lstur-con": Entry("evenfeed.models.lstur:LsturCon", LsturConfig, "lstur"),
+    "lstur-ini": Entry("evenfeed.models.lstur:lstur_ini", LsturConfig, "lstur"),
+    "lstur-con": Entry("evenfeed.models.lstur:lstur_con", LsturConfig, "lstur"),
 }

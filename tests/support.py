@@ -11,9 +11,14 @@ from evenfeed.jobs.workspace import Workspace
 from evenfeed.sql import views
 
 SMALL = [
+    "train.title_encoder=words",
     "train.word_vectors=none",
     "spark.conf.spark.sql.shuffle.partitions=2",
-    *(f"{model}.{setting}" for model in ("sentirec", "lstur") for setting in ("epochs=2", "word_size=16")),
+    *(
+        f"{model}.{setting}"
+        for model in ("sentirec", "lstur")
+        for setting in ("epochs=2", "pretraining_epochs=1", "word_size=16")
+    ),
     "sentirec.heads=2",
     "sentirec.attention_size=16",
     "lstur.filters=16",

@@ -1,12 +1,12 @@
 from datetime import date
 
 import pytest
+from support import SMALL, article, cli, reopen, rows, write
 
 from evenfeed.jobs import expectations, gate
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.settings import Quality
 from evenfeed.jobs.workspace import Workspace
-from support import SMALL, article, cli, reopen, rows, write
 
 
 def day_of(number, count=120, prefix="N", clicks=1):

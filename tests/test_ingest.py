@@ -6,13 +6,13 @@ from datetime import UTC, date, datetime
 import duckdb
 import pandas as pd
 import pytest
+from support import SMALL, article, cli, reopen, rows, write
 
 from evenfeed.jobs import catalogue
 from evenfeed.jobs.ingest import articles, sentiment, sources
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
-from support import SMALL, article, cli, reopen, rows, write
 
 NOON = "11/9/2019 12:05:00 PM"
 NEWS = [

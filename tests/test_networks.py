@@ -5,12 +5,12 @@ import subprocess
 import sys
 
 import numpy as np
+import plain
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import plain
 from evenfeed.models import layers
 from evenfeed.models.data import UNKNOWN, Clicks, Readers, Slates
 from evenfeed.models.errors import ModelError

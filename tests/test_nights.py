@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 from sklearn.metrics import roc_auc_score
+from support import SMALL, article, cli, rows, write
 
 from evenfeed.jobs import night
 from evenfeed.jobs.list_checks import check_lists
@@ -19,7 +20,6 @@ from evenfeed.jobs.simulate import simulate
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import TABLES
-from support import SMALL, article, cli, rows, write
 
 DAYS = [date(2025, 3, 3) + timedelta(days=number) for number in range(5)]
 FLAGS = [flag for setting in SMALL for flag in ("--set", setting)]

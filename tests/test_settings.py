@@ -3,11 +3,11 @@ import subprocess
 import sys
 
 import pytest
+from support import cli
 
 from evenfeed.jobs import settings_file
 from evenfeed.jobs.settings import Settings
 from evenfeed.jobs.workspace import Workspace
-from support import cli
 
 
 def test_the_commented_file_holds_every_default(tmp_path):

@@ -1,0 +1,114 @@
+"""What serves: the night's networks and a few plain signals, blended into one score.
+
+Every signal belongs to an article alone, or is the dot product of a reader's vector and an article's. So the same
+two encodings give the scores of logged candidates and of a whole pool.
+"""
+
+import json
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from safetensors.numpy import load_file
+from torch import Tensor
+from torch.nn import functional as F
+
+from evenfeed.jobs import pool, titles
+from evenfeed.jobs.arrays import Catalogue, Impressions, codes, numbers
+from evenfeed.jobs.workspace import Workspace
+from evenfeed.models.data import Readers
+from evenfeed.models.layers import tensor
+from evenfeed.models.model import Model
+from evenfeed.models.network import pair_products
+from evenfeed.models.ragged import Ragged
+
+BLEND, APPEAL = "blend.json", "appeal.safetensors"
+_CATEGORIES = 64
+
+Encoded = dict[str, Tensor]
+"""By signal: a vector for each article, or a number for each where the signal needs no reader."""
+
+
+@dataclass(frozen=True)
+class Ranker:
+    models: dict[str, Model]
+    appeal: dict[str, np.ndarray]
+    """By signal, a direction among sentence vectors. Empty where the networks read words."""
+    weights: dict[str, float]
+    curve: list[dict[str, Any]]
+    """What each strength of balancing was measured to cost."""
+
+    @classmethod
+    def load(cls, folder: Path, device: torch.device | str = "cpu") -> "Ranker":
+        blend = json.loads((folder / BLEND).read_text(encoding="utf-8"))
+        models = {name: Model.load(folder / name, device) for name in blend["networks"]}
+        return cls(models, load_file(folder / APPEAL), blend["weights"], blend["curve"])
+
+    @classmethod
+    def of(cls, workspace: Workspace, version: str) -> "Ranker":
+        return cls.load(workspace.registry.folder(version), titles.device(workspace))
+
+    def encode_articles(self, workspace: Workspace, catalogue: Catalogue, night: date, counts: pa.Table) -> Encoded:
+        """The articles' side of each signal, from what `night` knew: `counts` is its popularity."""
+        texts = titles.texts(workspace, catalogue, next(iter(self.models.values())).encoder)
+        encoded = {name: model.network.article_vectors(model.articles(texts)) for name, model in self.models.items()}
+        table, like = catalogue.table, next(iter(encoded.values()))
+        rate = pool.site_rate(counts)
+        entered = numbers(pc.coalesce(table["published_at"], table["first_seen_at"]).cast(pa.int64()))
+        age_days = np.nan_to_num((workspace.end_of(night).timestamp() - entered / 1e6) / 86_400).clip(min=0)
+        plain = {
+            "click_rate": np.log((pool.rates(counts, table["news_id"]) + 1e-9) / (rate + 1e-9)),
+            "freshness": -np.log1p(age_days),
+            "category": _categories(table["category"]),
+            **{name: texts.vectors @ way for name, way in self.appeal.items()},
+        }
+        return encoded | {name: tensor(values, like) for name, values in plain.items()}
+
+    def encode_readers(self, articles: Encoded, user_ids: list[str], history: Ragged) -> Encoded:
+        """The readers' side of the signals that have one."""
+        encoded = {
+            name: model.network.reader_vectors(articles[name], Readers(model.users.index(user_ids), history))
+            for name, model in self.models.items()
+        }
+        categories = articles["category"]
+        shares = F.embedding_bag(
+            tensor(history.values, categories), categories, tensor(history.offsets[:-1], categories), mode="mean"
+        )
+        return encoded | {"category": shares}
+
+    def signals(self, workspace: Workspace, shown: Impressions, night: date, counts: pa.Table) -> dict[str, np.ndarray]:
+        """Each signal's value for each candidate."""
+        articles = self.encode_articles(workspace, shown.catalogue, night, counts)
+        readers = self.encode_readers(articles, shown.visitors.user_id, shown.visitors.history)
+        reader, article = shown.visitors.of_row[shown.candidates.rows], shown.candidates.values
+        return {
+            name: pair_products(readers[name], reader, side, article)
+            if name in readers
+            else side.cpu().numpy()[article]
+            for name, side in articles.items()
+        }
+
+    def score_pool(self, readers: Encoded, articles: Encoded) -> Tensor:
+        """[readers, articles]"""
+        paired = [name for name in readers if self.weights[name]]
+        own = sum(self.weights[name] * side for name, side in articles.items() if name not in readers)
+        scores = torch.as_tensor(own).repeat(len(readers["category"]), 1)
+        for name in paired:
+            scores.addmm_(readers[name], articles[name].T, alpha=self.weights[name])
+        return scores
+
+
+def blend(signals: dict[str, np.ndarray], weights: dict[str, float]) -> np.ndarray:
+    return np.sum([np.float32(weight) * signals[name] for name, weight in weights.items()], axis=0)
+
+
+def _categories(category: pa.ChunkedArray) -> np.ndarray:
+    """One column for each of the commonest categories, so that the mean over a history is the reader's shares."""
+    code = codes(category)
+    common = np.argsort(-np.bincount(code), kind="stable")[:_CATEGORIES]
+    return ((code[:, None] == common) & numbers(category.is_valid())[:, None]).astype(np.float32)

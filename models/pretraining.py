@@ -1,0 +1,55 @@
+"""Pre-training on histories, which hold many more clicks than the logged impressions do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from evenfeed.models.data import UNKNOWN, Articles, Readers
+from evenfeed.models.layers import tensor
+from evenfeed.models.network import Network
+from evenfeed.models.ragged import Ragged
+
+READERS_A_BATCH = 128
+_HIDDEN_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Cloze:
+    """Histories with some entries hidden."""
+
+    articles: Articles
+    shown: Ragged
+    hidden: Ragged
+
+
+def batches(articles: Articles, histories: Ragged, limit: int, rng: np.random.Generator) -> Iterator[Cloze]:
+    """One pass over the histories. A reader encoder is shown the latest `limit` of the entries not hidden."""
+    order = rng.permutation(len(histories))
+    for start in range(0, len(order), READERS_A_BATCH):
+        some = histories.take(order[start : start + READERS_A_BATCH])
+        hide = rng.random(len(some.values)) < _HIDDEN_SHARE
+        shown, hidden = some.keep(~hide).latest(limit), some.keep(hide)
+        distinct, article = np.unique(np.append(shown.values, hidden.values), return_inverse=True)
+        cut = len(shown.values)
+        yield Cloze(articles.take(distinct), shown.with_values(article[:cut]), hidden.with_values(article[cut:]))
+
+
+def loss(network: Network, batch: Cloze) -> Tensor:
+    """Cross-entropy of each hidden entry among the batch's articles that its reader was not shown.
+
+    Each article weighs as often as it occurs, so the network learns what sets a reader apart and not which old
+    articles were popular. Reader ids are left out: an id vector would only memorise the hidden entries.
+    """
+    shown, hidden = batch.shown, batch.hidden
+    news = network.news(batch.articles)
+    readers = network.reader(news, Readers(np.full(len(shown), UNKNOWN), shown))
+    occurrences = np.bincount(np.append(shown.values, hidden.values)).astype(np.float32)
+    offered = np.ones((len(shown), len(news)), dtype=bool)
+    offered[shown.rows, shown.values] = False
+    asked = hidden.keep(offered[hidden.rows, hidden.values] & (shown.lengths[hidden.rows] > 0))
+    logits = torch.addmm(tensor(np.log(occurrences), news), readers, news.T).masked_fill(~tensor(offered, news), -1e4)
+    chosen = logits.log_softmax(dim=1).flatten().index_select(0, tensor(asked.rows * len(news) + asked.values, news))
+    return -chosen.sum() / max(len(chosen), 1)
