@@ -43,9 +43,8 @@ def unpin(home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
     """Let challengers replace the champion again."""
     from evenfeed.jobs import controls
 
-    say(
-        f"{controls.unpin(options.workspace(home, overrides), getpass.getuser())} serves until a challenger is promoted."
-    )
+    champion = controls.unpin(options.workspace(home, overrides), getpass.getuser())
+    say(f"{champion} serves until a challenger is promoted.")
 
 
 @models.command()

@@ -28,7 +28,7 @@ settings = workspace().settings
 heavy = timedelta(hours=settings.airflow.task_hours)
 
 
-@task.sensor(mode="reschedule", poke_interval=settings.airflow.poll_seconds, timeout=timedelta(days=3))
+@task.sensor(mode="reschedule", poke_interval=settings.airflow.poll_seconds, timeout=timedelta(days=3).total_seconds())
 def wait_for_logs() -> bool:
     (site, day), now = wiring.this_night(), datetime.now(UTC)
     if not landing.is_closed(site, day, get_current_context()["dag_run"].start_date or now, now):

@@ -2,7 +2,6 @@
 
 from datetime import date
 from pathlib import Path
-from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 import jinja2
@@ -48,8 +47,8 @@ def report(day: date) -> FileResponse:
 
 class Reports(AirflowPlugin):
     name = "evenfeed"
-    fastapi_apps: ClassVar[Any] = [{"app": app, "url_prefix": "/evenfeed", "name": "Evenfeed reports"}]
-    external_views: ClassVar[Any] = [
+    fastapi_apps = [{"app": app, "url_prefix": "/evenfeed", "name": "Evenfeed reports"}]  # noqa: RUF012
+    external_views = [  # noqa: RUF012
         {
             "name": "Reports",
             "href": f"{urlsplit(conf.get('api', 'base_url', fallback='')).path.rstrip('/')}/evenfeed/",

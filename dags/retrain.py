@@ -38,7 +38,7 @@ def ingest_is_busy() -> bool:
     return runs > this.get_ti_count("evenfeed_ingest", task_ids=["wait_for_logs"], states=["up_for_reschedule"])
 
 
-@task.sensor(mode="reschedule", poke_interval=options.poll_seconds, timeout=timedelta(days=7))
+@task.sensor(mode="reschedule", poke_interval=options.poll_seconds, timeout=timedelta(days=7).total_seconds())
 def pick_night() -> PokeReturnValue:
     site, day = wiring.this_night()
     backfill = any(extra.get("backfill") for extra in wiring.events())

@@ -33,7 +33,8 @@ _COUNTS = f"""
         SELECT news_id, count(DISTINCT user_id) AS holders
         FROM (SELECT user_id, unnest(history[-200:]) AS news_id FROM impressions WHERE {USABLE}) GROUP BY ALL
     )
-    SELECT news_id, coalesce(clickers, 0) AS clickers, coalesce(expected, 0) AS expected, coalesce(holders, 0) AS holders
+    SELECT news_id, coalesce(clickers, 0) AS clickers, coalesce(expected, 0) AS expected,
+        coalesce(holders, 0) AS holders
     FROM clicks FULL JOIN histories USING (news_id) ORDER BY news_id
 """
 

@@ -41,7 +41,7 @@ def split(workspace: Workspace, night: date) -> Split | None:
         return None
     held = min(int(len(times) * settings.holdout_share), settings.max_holdout)
     last = len(times) - 2 * held - 1
-    fitting = np.count_nonzero(np.cumsum(usable["n"].to_numpy()[last::-1]) <= settings.max_clicks)
+    fitting = int((np.cumsum(usable["n"].to_numpy()[last::-1]) <= settings.max_clicks).sum())
     return Split(days, *(times[at].as_py() for at in (last + 1 - max(fitting, 1), last, last + held)))
 
 

@@ -151,6 +151,7 @@ TABLES: dict[str, Table] = {
         score=pa.list_(pa.float32()),
     ),
     "list_metrics": _daily(ranker=TEXT, segment=TEXT, metric=TEXT, value=NUMBER, n=COUNT),
+    "distributions": _daily(name=TEXT, series=TEXT, bin=NUMBER, value=NUMBER, stderr=NUMBER, n=COUNT),
     "metrics": _daily(ranker=TEXT, segment=TEXT, metric=TEXT, value=NUMBER, stderr=NUMBER, n=COUNT),
     "steps": _daily(step=TEXT, inputs=TEXT, outputs=TEXT, result=TEXT, seconds=NUMBER, finished_at=TIME),
 }

@@ -5,7 +5,9 @@ import math
 import torch
 from torch.nn import functional as F
 
-from evenfeed.models.lstur import Lstur, LsturIni
+from evenfeed.models.layers import SelfAttentionPool
+from evenfeed.models.news import WithTopics, WordTitles
+from evenfeed.models.reader import Anchored, Attentive
 from evenfeed.models.sentirec import SentiRec
 
 
@@ -23,35 +25,50 @@ def self_attention_pool(layer, x):
     return torch.softmax(layer.attention(context)[:, 0], dim=0) @ context
 
 
-def news_vector(network, articles, at):
-    words = network.titles.words.weight[row(articles.tokens, at)]
-    pool = network.titles.pool
-    if not isinstance(network, Lstur):
+def title_vector(titles, articles, at):
+    words, pool = titles.words.weight[row(articles.tokens, at)], titles.pool
+    if isinstance(pool, SelfAttentionPool):
         return self_attention_pool(pool, words)
     kernel = pool.taps.weight.view(pool.window, pool.size, -1).permute(1, 2, 0)
     context = F.relu(F.conv1d(words.T[None], kernel, pool.bias, padding=pool.window // 2))[0].T
     attention = pool.attention[0]
-    title = torch.softmax(torch.tanh(context @ attention.weight[0] + attention.bias), dim=0) @ context
-    topics = known(network.categories, articles.category[at]), known(network.subcategories, articles.subcategory[at])
-    return torch.cat([title, *topics])
+    return torch.softmax(torch.tanh(context @ attention.weight[0] + attention.bias), dim=0) @ context
+
+
+def news_vector(network, articles, at):
+    news = network.news
+    if isinstance(news, WordTitles):
+        return title_vector(news, articles, at)
+    topics = known(news.categories, articles.category[at]), known(news.subcategories, articles.subcategory[at])
+    if isinstance(news, WithTopics):
+        return torch.cat([title_vector(news.titles, articles, at), *topics])
+    centred = torch.from_numpy(articles.vectors[at]).double() - news.centre
+    vector = centred / centred.norm() + sum(topics)
+    vector = vector + news.adapter(vector * math.sqrt(news.size)) / math.sqrt(news.size)
+    return vector / vector.norm()
 
 
 def known(table, index):
     return table.weight[index] if index else torch.zeros_like(table.weight[0])
 
 
-def reader_vector(network, history, user):
-    if not isinstance(network, Lstur):
-        empty = torch.zeros(network.size, dtype=torch.float64)
-        return self_attention_pool(network.history, torch.stack(history)) if history else empty
-    gru, long_term = network.history.gru, known(network.users, user)
-    state = long_term if isinstance(network, LsturIni) else torch.zeros_like(long_term)
+def reader_vector(encoder, history, user):
+    empty = torch.zeros(encoder.size, dtype=torch.float64)
+    if isinstance(encoder, Attentive):
+        return self_attention_pool(encoder.pool, torch.stack(history)) if history else empty
+    if isinstance(encoder, Anchored):
+        scale = math.sqrt(encoder.size)
+        inner = reader_vector(encoder.inner, [news * scale for news in history], user)
+        vector = sum(history, empty) / max(len(history), 1) + encoder.correction(inner) / scale
+        return 5 * vector / max(vector.norm(), 0.1)
+    gru, long_term = encoder.history.gru, known(encoder.users, user)
+    state = torch.zeros_like(long_term) if encoder.joined else long_term
     for news in history:
         x_r, x_z, x_n = (gru.weight_ih_l0 @ news + gru.bias_ih_l0).chunk(3)
         h_r, h_z, h_n = (gru.weight_hh_l0 @ state + gru.bias_hh_l0).chunk(3)
         keep = torch.sigmoid(x_z + h_z)
         state = keep * state + (1 - keep) * torch.tanh(x_n + torch.sigmoid(x_r + h_r) * h_n)
-    return state if isinstance(network, LsturIni) else torch.cat([state, long_term])
+    return torch.cat([state, long_term]) if encoder.joined else state
 
 
 def forward(network, clicks):
@@ -61,7 +78,7 @@ def forward(network, clicks):
         history = row(clicks.readers.history, reader)
         used |= {*history, *candidates}
         user = reader_vector(
-            network, [news_vector(network, articles, at) for at in history], clicks.readers.user[reader]
+            network.reader, [news_vector(network, articles, at) for at in history], clicks.readers.user[reader]
         )
         scores = torch.stack([user @ news_vector(network, articles, at) for at in candidates])
         all_scores.append(scores)

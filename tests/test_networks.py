@@ -16,32 +16,40 @@ from evenfeed.models.data import UNKNOWN, Clicks, Readers, Slates
 from evenfeed.models.errors import ModelError
 from evenfeed.models.model import Model, Texts
 from evenfeed.models.ragged import Ragged
-from evenfeed.models.training import fit
+from evenfeed.models.sentences import Encoder
+from evenfeed.models.training import fit, pretrain
 from evenfeed.models.words import load_words
 from evenfeed.models.zoo import NETWORKS
 
 WORDS = ["rain", "mayor", "wins", "loses", "storm", "final", "school", "opens", "fire", "team", "vote", "park"]
 TINY = {"word_size": 6, "heads": 2, "head_size": 3, "attention_size": 4, "filters": 4, "topic_size": 2, "dropout": 0.0}
-every_network = pytest.mark.parametrize("name", NETWORKS)
+ON_SENTENCES = " on sentences"
+every_network = pytest.mark.parametrize("name", [*NETWORKS, *(name + ON_SENTENCES for name in NETWORKS)])
 
 
 def make_texts(seed=0, count=25):
     rng = np.random.default_rng(seed)
     titles = [" ".join(rng.choice(WORDS, rng.integers(0, 9))) for _ in range(count)]
     sentiment = np.where(rng.random(count) < 0.1, np.nan, rng.uniform(-1, 1, count))
-    return Texts(titles, rng.choice(["a", "b", None], count), rng.choice(["x", "y", "z"], count), sentiment)
+    topics = rng.choice(["a", "b", None], count), rng.choice(["x", "y", "z"], count)
+    return Texts(titles, *topics, sentiment, rng.normal(size=(count, 8)).astype(np.float16))
 
 
-def make_model(name, seed=0, **changes):
+def make_model(kind, seed=0, trained=True, users=("U1", "U2", "U3"), **changes):
+    name = kind.removesuffix(ON_SENTENCES)
     config = NETWORKS[name].config()
     sizes = {key: value for key, value in TINY.items() if hasattr(config, key)}
     torch.manual_seed(seed)
     texts = make_texts(seed)
     config = dataclasses.replace(config, **sizes | changes)
-    model = Model.create(name, config, load_words("none", texts.title), texts, ["U1", "U2", "U3"])
+    titles = load_words("none", texts.title) if name == kind else Encoder("some/encoder", "digest")
+    model = Model.create(name, config, titles, texts, users)
     with torch.no_grad():  # weights near zero would hide mistakes
-        for weight in model.network.parameters():
-            weight += 0.3 * torch.randn_like(weight) * (weight != 0)
+        for layer in model.network.modules() if trained else []:
+            for weight in layer.parameters(recurse=False):
+                weight += 0.3 * torch.randn_like(weight)
+            if getattr(layer, "padding_idx", None) is not None:
+                layer.weight[UNKNOWN] = 0
     return model
 
 
@@ -94,16 +102,10 @@ def test_unknown_readers_unknown_words_and_empty_inputs_get_finite_scores(name):
     model = make_model(name)
     assert np.isfinite(score(model, ["stranger", "U1"], [[], []])).all()
     assert not np.allclose(*score(model, ["stranger", "stranger"], [[4], [9, 12]]))
-    new = model.articles(Texts(["", "zebra quartz"], [None, "new"], ["new", None], np.array([np.nan, 0])))
-    assert model.network.article_vectors(new, np.arange(2)).isfinite().all()
-    assert (
-        len(
-            model.network.score(
-                Slates(new, Readers(np.zeros(0, int), Ragged.from_lists([])), np.zeros(0, int), Ragged.from_lists([]))
-            )
-        )
-        == 0
-    )
+    new = model.articles(Texts(["", "zebra quartz"], [None, "new"], ["new", None], np.array([np.nan, 0]), np.eye(2, 8)))
+    assert model.network.article_vectors(new).isfinite().all()
+    nobody, nothing = np.zeros(0, int), Ragged.from_lists([])
+    assert len(model.network.score(Slates(new, Readers(nobody, nothing), nobody, nothing))) == 0
 
 
 @every_network
@@ -113,10 +115,10 @@ def test_a_saved_model_keeps_its_vocabulary_and_scores(name, tmp_path):
     loaded = Model.load(tmp_path)
     case = (["U2", "stranger"], [[1, 2, 3], [7]])
     np.testing.assert_array_equal(score(loaded, *case), score(model, *case))
-    # Other titles, in another order, must not renumber the words.
-    texts = Texts(["zebra park rain"], ["a"], ["x"], np.zeros(1))
-    ids = [UNKNOWN, model.tokenizer.token_to_id("park"), model.tokenizer.token_to_id("rain")]
-    assert loaded.articles(texts).tokens.values.tolist() == ids
+    if not model.encoder:  # other titles, in another order, must not renumber the words
+        texts = Texts(["zebra park rain"], ["a"], ["x"], np.zeros(1), np.zeros((1, 0)))
+        ids = [UNKNOWN, model.titles.token_to_id("park"), model.titles.token_to_id("rain")]
+        assert loaded.articles(texts).tokens.values.tolist() == ids
     holding_ids = {
         path.name for path in tmp_path.iterdir() if b'U2\\"' in path.read_bytes() or b'"U2"' in path.read_bytes()
     }
@@ -127,12 +129,48 @@ def test_a_saved_model_keeps_its_vocabulary_and_scores(name, tmp_path):
 @every_network
 def test_training_lowers_the_loss_and_repeats_exactly(name):
     def run():
-        model = make_model(name, epochs=40, batch_size=16, learning_rate=0.02, dropout=0.1)
+        model = make_model(name, epochs=80, batch_size=16, learning_rate=0.02, fine_tuning_rate=0.02, dropout=0.1)
         return fit(model.network, make_clicks(model, count=32), lambda: None, seed=1)
 
     epochs = run()
     assert epochs[-1].loss < 0.9 * epochs[0].loss
     assert run() == epochs
+
+
+@every_network
+def test_a_warm_start_keeps_every_score_when_readers_are_added(name):
+    old, new = make_model(name), make_model(name, trained=False, users=["A", "U2", "U3", "Z"])
+    case = (["U2", "U3", "stranger"], [[1, 2, 3], [7], [4, 5]])
+    assert not np.allclose(score(new, *case), score(old, *case))
+    assert new.start_from(old)
+    np.testing.assert_array_equal(score(new, *case), score(old, *case))
+
+
+def test_a_model_of_another_shape_or_encoder_gives_no_warm_start():
+    assert not make_model("nrms", heads=3).start_from(make_model("nrms"))
+    model = make_model("nrms" + ON_SENTENCES)
+    assert not model.start_from(dataclasses.replace(model, titles=Encoder("some/encoder", "other weights")))
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_untrained_on_sentences_a_network_ranks_by_cosine_to_the_history(name):
+    vectors = make_texts().vectors.astype(float)
+    vectors -= vectors.mean(axis=0)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    mean = vectors[[4, 5, 6]].mean(axis=0)
+    found = score(make_model(name + ON_SENTENCES, trained=False), ["U1"], [[4, 5, 6]])[0]
+    np.testing.assert_allclose(found, 5 * vectors[1:4] @ mean / np.linalg.norm(mean), atol=1e-4)
+
+
+@every_network
+def test_pretraining_learns_which_articles_share_a_history(name):
+    """Odd articles are read together, and so are even ones. Their titles and vectors say nothing of that."""
+    rng, model = np.random.default_rng(0), make_model(name, trained=False, pretraining_rate=0.03)
+    histories = Ragged.from_lists(2 * rng.permutation(12)[:6] + reader % 2 for reader in range(256))
+    losses = pretrain(model.network, model.articles(make_texts()), histories, limit=50, epochs=25, seed=0)
+    assert losses[-1] < losses[0] - 0.2
+    even, odd = score(model, ["stranger"] * 2, [[0, 2, 4, 6], [1, 3, 5, 7]], range(8, 24))
+    assert even[::2].mean() > even[1::2].mean() and odd[::2].mean() < odd[1::2].mean()
 
 
 def test_early_stopping_restores_the_best_epoch():
@@ -150,7 +188,7 @@ def test_early_stopping_restores_the_best_epoch():
 
 def test_a_loss_that_is_not_finite_gives_no_model():
     model = make_model("nrms")
-    model.network.titles.words.weight.data.fill_(np.nan)
+    model.network.news.words.weight.data.fill_(np.nan)
     with pytest.raises(ModelError, match="learning_rate"):
         fit(model.network, make_clicks(model), lambda: None, seed=0)
 
@@ -173,7 +211,7 @@ def test_an_epoch_has_every_click_once_even_with_no_history(seed, size):
 
 def test_click_loss_is_cross_entropy_over_raw_dot_products():
     model = make_model("nrms")
-    model.network.history.query_key_value.weight.data *= 20
+    model.network.reader.pool.query_key_value.weight.data *= 20
     scores, loss = model.network(make_clicks(model))
     assert scores.min() < 0 and scores.max() > 1
     assert loss.item() == pytest.approx(torch.nn.functional.cross_entropy(scores, torch.zeros(7).long()).item())
@@ -196,7 +234,7 @@ def test_sentiment_loss_compares_predictions_with_labels():
     model.network.sentiment.weight.data.zero_()
     model.network.sentiment.bias.data.fill_(0.25)
     batch = with_sentiment(model, [-0.5, 0.75, np.nan], [[0, 0, 0]], [[1, 2]])
-    loss = model.network.sentiment_loss(batch, model.network.encode_articles(batch.articles))
+    loss = model.network.sentiment_loss(batch, model.network.news(batch.articles))
     assert loss.item() == pytest.approx((0.75 + 0.5) / 2)
 
 
@@ -219,7 +257,7 @@ class TestLstur:
         np.testing.assert_allclose(stranger, other, atol=1e-6)
 
     def test_training_zeroes_whole_id_vectors_half_the_time_without_rescaling(self, name):
-        network = make_model(name).network
+        network = make_model(name).network.reader
         readers = Readers(np.ones(2000, int), Ragged.from_lists([[]] * 2000))
         vectors = network.train().long_term(readers)
         kept, zeroed = (vectors == network.users.weight[1]).all(dim=1), (vectors == 0).all(dim=1)
@@ -230,7 +268,7 @@ class TestLstur:
     def test_an_unknown_reader_keeps_a_zero_vector_through_training(self, name):
         model = make_model(name, epochs=3)
         fit(model.network, make_clicks(model, count=30), lambda: None, seed=0)
-        assert not model.network.users.weight[UNKNOWN].any()
+        assert not model.network.reader.users.weight[UNKNOWN].any()
 
 
 def test_dropout_zeroes_its_share_and_keeps_the_mean():

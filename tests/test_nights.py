@@ -14,7 +14,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from support import SMALL, article, cli, rows, write
 
-from evenfeed.jobs import night
+from evenfeed.jobs import night, pool
 from evenfeed.jobs.list_checks import check_lists
 from evenfeed.jobs.simulate import simulate
 from evenfeed.jobs.workspace import Workspace
@@ -65,8 +65,11 @@ def test_every_active_reader_has_a_full_list_of_recent_unread_articles(site):
     active = rows(site, "SELECT count(DISTINCT user_id) FROM impressions")[0][0]
     assert rows(
         site,
-        """WITH read AS (SELECT DISTINCT user_id, unnest(history || coalesce(clicks, [])) AS news_id, 1 AS was FROM impressions)
-        SELECT count(DISTINCT user_id), count(*), count(was), bool_and(first_seen_at >= '2025-03-04'), min(rank), max(rank)
+        """WITH read AS (
+            SELECT DISTINCT user_id, unnest(history || coalesce(clicks, [])) AS news_id, 1 AS was FROM impressions
+        )
+        SELECT count(DISTINCT user_id), count(*), count(was), bool_and(first_seen_at >= '2025-03-04'),
+            min(rank), max(rank)
         FROM recommendations JOIN articles USING (news_id) LEFT JOIN read USING (user_id, news_id) WHERE day = $day""",
         day=DAYS[3],
     ) == [(active, 10 * active, 0, True, 1, 10)]
@@ -75,7 +78,8 @@ def test_every_active_reader_has_a_full_list_of_recent_unread_articles(site):
 def test_only_a_reader_with_no_history_gets_the_fallback_list(site):
     found = rows(
         site,
-        "SELECT DISTINCT len(history) = 0, model_version FROM recommendations JOIN readers USING (user_id) WHERE recommendations.day = $day AND readers.day = $day - 1",
+        """SELECT DISTINCT len(history) = 0, model_version FROM recommendations JOIN readers USING (user_id)
+        WHERE recommendations.day = $day AND readers.day = $day - 1""",
         day=DAYS[3],
     )
     assert sorted(found) == [(False, site.registry.champion(DAYS[2])), (True, "fallback")]
@@ -90,7 +94,8 @@ def test_one_title_appears_once_and_not_to_a_reader_of_its_twin(copy):
     twins = dict(
         rows(
             copy,
-            "SELECT user_id, count(*) FILTER (news_id IN ('T1', 'T2')) FROM recommendations WHERE day = $day GROUP BY 1",
+            """SELECT user_id, count(*) FILTER (news_id IN ('T1', 'T2')) FROM recommendations
+            WHERE day = $day GROUP BY 1""",
             day=DAYS[3],
         )
     )
@@ -107,7 +112,8 @@ def test_metrics_can_be_recomputed_from_the_backtest(site):
     for ranker in ("served", "popular", "sentirec"):
         lists = rows(
             site,
-            "SELECT list(clicked), list(score), list(rank) FROM backtest WHERE day = $day AND ranker = $ranker GROUP BY impression_key HAVING count(DISTINCT clicked) = 2",
+            """SELECT list(clicked), list(score), list(rank) FROM backtest WHERE day = $day AND ranker = $ranker
+            GROUP BY impression_key HAVING count(DISTINCT clicked) = 2""",
             day=DAYS[2],
             ranker=ranker,
         )
@@ -129,7 +135,8 @@ def test_metrics_can_be_recomputed_from_the_backtest(site):
 def test_list_recall_can_be_recomputed_from_the_lists(site):
     (expected,) = rows(
         site,
-        """SELECT avg((rank IS NOT NULL)::INT) FROM (SELECT DISTINCT day, user_id, unnest(clicks) AS news_id FROM impressions)
+        """SELECT avg((rank IS NOT NULL)::INT)
+        FROM (SELECT DISTINCT day, user_id, unnest(clicks) AS news_id FROM impressions)
         LEFT JOIN recommendations USING (day, user_id, news_id)
         WHERE day = $day AND user_id IN (SELECT user_id FROM readers WHERE day = $day - 1)""",
         day=DAYS[2],
@@ -157,7 +164,7 @@ def test_hold_outs_follow_training_in_time(site):
     card = site.registry.card(version)
     assert card["trained_until"] < card["seen_until"]
     assert rows(site, "SELECT count(*) FROM samples WHERE time <= $t::TIMESTAMPTZ", t=card["trained_until"]) == [
-        (card["clicks"],)
+        (site.networks.card(card["networks"]["sentirec"])["clicks"],)
     ]
     later = "SELECT count(DISTINCT impression_key) FROM samples WHERE time > $t::TIMESTAMPTZ"
     assert rows(site, later, t=card["seen_until"]) == [(judged,)]
@@ -217,7 +224,8 @@ def test_a_missing_and_a_corrupt_day_are_blocked_and_the_champion_still_writes_l
     assert "click_rate is 1" in result.err
     assert "impressions is 0" in result.err
     assert copy.registry.versions() == versions
-    served = "SELECT DISTINCT day, model_version FROM recommendations WHERE day > $day AND model_version <> 'fallback' ORDER BY 1"
+    served = """SELECT DISTINCT day, model_version FROM recommendations
+        WHERE day > $day AND model_version <> 'fallback' ORDER BY 1"""
     assert rows(copy, served, day=DAYS[3]) == [(DAYS[4], champion), (DAYS[4] + timedelta(days=1), champion)]
     assert rows(copy, "SELECT max(day) FROM samples") == rows(copy, "SELECT max(day) FROM metrics") == [(DAYS[2],)]
     counted = "SELECT sum(clickers) FROM {} WHERE day = $day"
@@ -250,6 +258,7 @@ def test_faulty_lists_are_not_published(site, column, value, fault):
     lists = site.lake.read("recommendations", [DAYS[3]]).to_pylist()
     lists[0][column] = value
     others = site.lake.dataset("readers", [DAYS[2]]), site.lake.read("pool", [DAYS[2]]), site.lake.read("articles")
+    others += (pool.caps(site),)
     with pytest.raises(EvenfeedError, match=fault):
         check_lists(ds.dataset(pa.Table.from_pylist(lists)), *others, k=10)
 
