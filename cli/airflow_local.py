@@ -1,4 +1,4 @@
-"""Airflow on this machine: its secrets, its configuration and its three processes, all under WORKSPACE/airflow."""
+"""Airflow on this machine: its secrets, its configuration and its processes, all under WORKSPACE/airflow."""
 
 import base64
 import json
@@ -25,6 +25,7 @@ from evenfeed.lake.errors import EvenfeedError
 HOST = "127.0.0.1"
 _AIRFLOW = [sys.executable, "-m", "airflow"]
 _START_SECONDS = 300
+_JVM = "jvm.json"
 
 
 @contextmanager
@@ -46,11 +47,16 @@ def running(
         processes = stack.enter_context(supervised(folder, _environment(workspace, overrides, free, database)))
         started = datetime.now(UTC)
         with progress.working("Starting Airflow"):
+            (folder / _JVM).unlink(missing_ok=True)
+            # On a cluster the executors start anew for each session, so a kept JVM would save little.
+            if workspace.settings.spark.master.startswith("local"):
+                processes.start("spark", [sys.executable, "-m", "evenfeed.cli.keep_jvm"])
             processes.run("migrate", [*_AIRFLOW, "db", "migrate"])
             processes.start("api-server", [*_AIRFLOW, "api-server"])
             processes.start("dag-processor", [*_AIRFLOW, "dag-processor"])
-            # The scheduler's log server would listen on every interface. Here the logs are read from disk.
-            processes.start("scheduler", [*_AIRFLOW, "scheduler", "--skip-serve-logs"])
+            # Their log servers would listen on every interface. Here the logs are read from disk.
+            for name in ("scheduler", "triggerer"):
+                processes.start(name, [*_AIRFLOW, name, "--skip-serve-logs"])
             processes.wait_until(api.log_in, "Airflow's API", _START_SECONDS)
             api.ensure_pool(workspace.settings.airflow.gpu_pool)
             processes.wait_until(lambda: _is_ready(api, started), "the DAGs and the scheduler", _START_SECONDS)
@@ -118,5 +124,6 @@ def _environment(workspace: Workspace, overrides: Sequence[str], port: int, data
         "AIRFLOW_HOME": str(folder),
         "EVENFEED_HOME": str(workspace.home),
         "EVENFEED_SET": json.dumps(list(overrides)),
+        "EVENFEED_JVM": str(folder / _JVM),
         "no_proxy": direct,
     }

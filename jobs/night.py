@@ -92,6 +92,7 @@ def judge(workspace: Workspace, day: date, accept: str | None, by: str) -> None:
     if verdict != before and steps.result(workspace.lake, "report", day) is not None:
         review(workspace, day)
     verdict.require()
+    log.info("%s %s", day, f"is accepted: {verdict.accepted}" if verdict.accepted else "passed the gate")
 
 
 def is_published(workspace: Workspace, day: date) -> bool:

@@ -3,16 +3,19 @@
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
 
 import pyarrow as pa
+from pyspark import SparkConf, SparkContext
+from pyspark.java_gateway import launch_gateway
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from evenfeed.jobs import progress
+from evenfeed.jobs import progress, warm_jvm
 from evenfeed.jobs.java import java_home
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.schemas import TABLES
@@ -20,7 +23,6 @@ from evenfeed.lake.store import Days
 
 _CONF = {
     "spark.ui.enabled": "false",
-    "spark.log.level": "FATAL",
     "spark.ui.showConsoleProgress": "false",
     "spark.driver.memory": "3g",
     "spark.driver.defaultJavaOptions": (
@@ -41,17 +43,41 @@ def session(workspace: Workspace) -> SparkSession:
     """The process's session, started on first use. Spark listens on loopback unless told otherwise."""
     if active := SparkSession.getActiveSession():
         return active
+    conf = configure(workspace)
+    with progress.working("Starting Spark"):
+        if SparkContext._gateway is None:
+            warm_jvm.borrow(conf)
+            _start(SparkConf().setAll(list(conf.items())))
+        return SparkSession.builder.config(map=dict(conf)).getOrCreate()
+
+
+def _start(conf: SparkConf) -> None:
+    """Java warns of the incubator module that Spark's launcher asks for, and has no switch to stop it."""
+    source, sink = os.pipe()
+
+    def relay() -> None:
+        with os.fdopen(source, "rb") as lines:
+            for line in lines:
+                if not line.startswith(b"WARNING: Using incubator modules"):
+                    os.write(2, line)
+
+    threading.Thread(target=relay, daemon=True).start()
+    with os.fdopen(sink, "wb") as stderr:
+        SparkContext(conf=conf, gateway=launch_gateway(conf, {"stderr": stderr}))
+
+
+def configure(workspace: Workspace) -> dict[str, str]:
+    """Spark's configuration, after setting the environment that its JVM and Python workers start from."""
     settings = workspace.settings.spark
     local = settings.master.startswith("local")
     os.environ["JAVA_HOME"] = str(java_home())
-    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    # A driver that was told its address must be reachable there by the cluster's executors.
+    os.environ.setdefault("SPARK_LOCAL_IP", settings.conf.get("spark.driver.host", "127.0.0.1"))
     if local or "PYSPARK_PYTHON" not in os.environ:
         os.environ["PYSPARK_PYTHON"] = sys.executable
     # The default of 200 shuffle partitions costs one machine seconds on every small query.
     sized = {"spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1))} if local else {}
-    with progress.working("Starting Spark"):
-        builder = SparkSession.builder.appName("evenfeed").master(settings.master)
-        return builder.config(map={**_CONF, **sized, **settings.conf}).getOrCreate()
+    return {"spark.app.name": "evenfeed", "spark.master": settings.master, **_CONF, **sized, **settings.conf}
 
 
 def read(workspace: Workspace, table: str, days: Days = None) -> DataFrame:

@@ -8,6 +8,7 @@ from pathlib import Path
 from support import SMALL, rows
 
 from evenfeed.jobs.simulate import simulate
+from evenfeed.jobs.workspace import Workspace, create
 from evenfeed.lake.schemas import TABLES
 
 DAYS = [date(2025, 3, 3) + timedelta(days=number) for number in range(5)]
@@ -16,6 +17,12 @@ QUICK = [*SMALL, "airflow.retry_seconds=0", "airflow.poll_seconds=2"]
 # These say when and from which path, which differ between any two workspaces.
 _AUDIT_TABLES = {"steps", "landed", "acceptances"}
 _AUDIT_COLUMNS = {"source", "sequence"}
+
+
+def new_site(home, *overrides):
+    """A workspace whose settings file has the quick settings, so that every process finds them."""
+    create(home, [*QUICK, *overrides])
+    return Workspace.open(home)
 
 
 def simulated_days(folder, days):
@@ -45,6 +52,12 @@ def tables(workspace):
         for name, table in TABLES.items()
         if name not in _AUDIT_TABLES
     }
+
+
+def differences(workspace, other):
+    """For each table that differs, a few rows that only one side has."""
+    ours, theirs = tables(workspace), tables(other)
+    return {name: sorted({*ours[name]} ^ {*theirs[name]})[:4] for name in ours if ours[name] != theirs[name]}
 
 
 def outcomes(workspace):
