@@ -14,9 +14,7 @@ from fastapi.responses import FileResponse, HTMLResponse
 _INLINE_ONLY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; font-src data:"
 _INDEX_HEADERS = {"Content-Security-Policy": _INLINE_ONLY, "Cache-Control": "no-store"}
 # Reports show headlines, and their frame shares the UI's origin. The sandbox takes that origin away.
-_REPORT_HEADERS = _INDEX_HEADERS | {
-    "Content-Security-Policy": f"sandbox allow-scripts allow-downloads; {_INLINE_ONLY}; script-src 'unsafe-inline'"
-}
+_REPORT_HEADERS = _INDEX_HEADERS | {"Content-Security-Policy": f"sandbox allow-downloads; {_INLINE_ONLY}"}
 
 # Airflow gives a plugin's app no login of its own.
 app = FastAPI(dependencies=[Depends(requires_authenticated())], openapi_url=None)

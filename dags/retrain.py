@@ -1,5 +1,5 @@
 """
-Trains each model on the newest samples, and promotes the best if it is fit to serve.
+Trains each network on the newest samples, blends them into a challenger, and promotes it if it is fit to serve.
 
 **No failure here stops the lists.** `evenfeed_score` writes them with the current champion, and the report says so.
 
@@ -7,7 +7,7 @@ Trains each model on the newest samples, and promotes the best if it is fit to s
 | --- | --- | --- |
 | `pick_night` | A manual run named a blocked day, or a backfill ran for over a week | Accept the day in `evenfeed_ingest`, or trigger this DAG again |
 | `train_*` | The model failed twice, or ran past `airflow.train_hours`. Common causes: GPU memory, or a pretrained model that cannot be downloaded | Mend the cause and clear the task, or leave it to the next night |
-| `promote` | A model could not be loaded or judged | As above. A model that merely loses is not a failure |
+| `promote` | The day's backtest failed, or the challenger could not be blended or judged | As above. A challenger that merely loses is not a failure: `evenfeed models list` gives the reason |
 
 A training task that stays *scheduled* has no pool: create the one named by `airflow.gpu_pool`. One that stays
 *queued* has no worker on `airflow.gpu_queue`. During a backfill `pick_night` waits for the last day, so that
@@ -74,7 +74,7 @@ def release_lists(day: str | None) -> None:
 
 with DAG(
     "evenfeed_retrain",
-    description="Train the models on new samples, and promote the best",
+    description="Train the networks on new samples, and judge their blend",
     doc_md=__doc__,
     # Events that arrive during a run make one more run, not one each.
     schedule=AssetTriggeredTimetable(wiring.SAMPLES, batch_asset_events=True),

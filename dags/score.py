@@ -1,5 +1,5 @@
 """
-Publishes the lists for the day after a night, then backtests that night and writes its report.
+Publishes the lists for the day after a night, then writes its report, with a backtest if retraining made none.
 
 It starts as soon as the night's champion is settled, and again at `airflow.lists_deadline_hour`. That second run
 publishes with the current champion if the first has not come, and otherwise skips `publish_lists`.
