@@ -13,15 +13,25 @@ app = typer.Typer()
 
 @app.command()
 def query(
-    sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT statement, or the name of a table.")],
+    sql: Annotated[
+        str | None,
+        typer.Argument(metavar="[SQL_OR_NAME]", help="One SELECT, a ready query or a table. Omit it to list them."),
+    ] = None,
     form: OutputFormat = Format.TABLE,
     home: Home = DEFAULT_HOME,
     overrides: Overrides = None,
+    given: Annotated[
+        list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="The value of $NAME.")
+    ] = None,
 ) -> None:
     """Run SQL over the lake with DuckDB. Each table has a view of its name."""
-    from evenfeed.sql import views
+    from evenfeed.sql import named, views
 
-    result = views.query(options.workspace(home, overrides).lake, f"FROM {sql}" if sql.isidentifier() else sql)
+    if sql is None:
+        listed = ([name, one.question, one.usage] for name, one in named.queries().items())
+        show(["query", "question", "parameters"], listed, form)
+        return
+    result = views.query(options.workspace(home, overrides).lake, *named.resolve(sql, given or []))
     rows = (
         row for batch in result.to_batches(10_000) for row in zip(*(c.to_pylist() for c in batch.columns), strict=True)
     )
@@ -47,6 +57,7 @@ def recommend(
         simulated = " (simulated data)" if found["simulated"] else ""
         if not found["known"]:
             say(f"{user} has no recent impressions, so this is the list that any new reader gets.")
+            say('Ids are case-sensitive. To see some, run: evenfeed query "SELECT user_id FROM readers LIMIT 5"')
         elif found["history"]:
             say(f"Recent clicks of {user}, newest first. Mood: {found['mood']:+.2f}{simulated}")
             show(columns[2:], ([row[name] for name in columns[2:]] for row in found["history"]))

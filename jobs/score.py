@@ -17,7 +17,6 @@ from evenfeed.jobs import calibration, catalogue, gate, lists, pool, progress, r
 from evenfeed.jobs.arrays import Catalogue
 from evenfeed.jobs.export import export
 from evenfeed.jobs.list_checks import check_lists
-from evenfeed.jobs.list_metrics import list_metrics
 from evenfeed.jobs.ranker import Ranker
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
@@ -69,13 +68,13 @@ def score(workspace: Workspace, day: date) -> steps.Result:
             lake.publish("readers", folder / "readers", day)
             lake.publish("spares", folder / _SPARES, day + ONE_DAY)
             lake.publish("recommendations", folder / _LISTS, day + ONE_DAY)
-        lake.write("list_metrics", list_metrics(workspace, day, settings.lists.k), day + ONE_DAY)
         log.info("%s: published lists for %d readers from %s", day, count, champion or lists.FALLBACK)
         return {
             "readers": count,
             "pool": len(recent),
             "champion": champion,
             "strength": strength,
+            **settings.balance.model_dump(),
             **settings.lists.model_dump(include={"k", "spares"}),
         }
 

@@ -12,14 +12,15 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-GRIM = -0.5
-"""A headline with this sentiment or less is never moved up."""
+from evenfeed.models.tone import GRIM
 
 _SHORTLIST = 100
 _LONGEST_BALANCED = 50
 _FIRST_SCREEN = 5
 # Leaning the other way is a fault too, at this share of an echo's price.
 _OVERSHOOT = 0.3
+# The top places hold most of a list's relevance, so their echo is bought off at this share of the whole list's price.
+_INNER_PRICE = 0.5
 _BLOCK_PAIRS = 500_000
 
 
@@ -67,7 +68,7 @@ def arrange(scores: Tensor, traits: Traits, mood: Tensor, rules: Rules, length: 
     order = torch.arange(best.shape[1]).repeat(len(best), 1)
     # The chance of a click, as the model sees it, discounted by place as nDCG is.
     chance = best.softmax(dim=1).nan_to_num()
-    if rules.strength:
+    if rules.strength and mood.any():
         for rows in mood.nonzero()[:, 0].split(
             _BLOCK_PAIRS // (best.shape[1] * min(rules.k, _LONGEST_BALANCED) + 1) + 1
         ):
@@ -100,28 +101,37 @@ def _balance(chance: Tensor, real: Tensor, tone: Tensor, exempt: Tensor, mood: T
     steps = (chance - torch.nn.functional.pad(chance[:, 1:], (0, 1))) * _discount(width, rules.k)
     worth = steps.flip(1).cumsum(dim=1).flip(1)
     order = torch.arange(width).repeat(lists, 1)
-    cut = min(rules.k, _LONGEST_BALANCED)
+    cut, price = min(rules.k, _LONGEST_BALANCED), rules.strength * mood.abs()
+    lean = tone * mood.sign()[:, None]
     while True:
         last = cut <= _FIRST_SCREEN
         cuts = ((real.sum(dim=1) + 1) // 2).clamp(max=cut) if last else torch.full((lists,), cut)
         allowance = (rules.max_loss - _loss(chance, order, rules.k)) * _relevance(chance, rules.k)
-        values, tones, fixed, reals = (trait.gather(1, order[:, :width]) for trait in (worth, tone, exempt, real))
-        inside = _choose(values, tones, reals & ~fixed, mood, cuts, rules.strength, allowance)
-        changed = order.clone()
-        changed[:, :width] = order.gather(1, _seat(inside, cuts, held=fixed | (tones <= GRIM)))
-        order = torch.where((_loss(chance, changed, rules.k) <= rules.max_loss)[:, None], changed, order)
+        rows = torch.arange(lists)
+        # `worth` overlooks the articles that keep their place, so a list that overspends tries again with less.
+        for share in (1, 0.75, 0.5, 0.25):
+            before = order[rows, :width]
+            values, leans, grim, fixed, reals = (
+                trait[rows].gather(1, before) for trait in (worth, lean, tone <= GRIM, exempt, real)
+            )
+            inside = _choose(values, leans, grim, reals & ~fixed, cuts[rows], price[rows], share * allowance[rows])
+            changed = order[rows]
+            changed[:, :width] = before.gather(1, _seat(inside, cuts[rows], held=fixed | grim))
+            within = _loss(chance[rows], changed, rules.k) <= rules.max_loss
+            order[rows[within]], rows = changed[within], rows[~within]
+            if not len(rows):
+                break
         if last:
             return order
-        width, cut = min(cut, width), math.ceil(cut / 2)
+        width, cut, price = min(cut, width), math.ceil(cut / 2), price * _INNER_PRICE
 
 
 def _choose(
-    worth: Tensor, tone: Tensor, movable: Tensor, mood: Tensor, cuts: Tensor, strength: float, allowance: Tensor
+    worth: Tensor, lean: Tensor, grim: Tensor, movable: Tensor, cuts: Tensor, prices: Tensor, allowance: Tensor
 ) -> Tensor:
     """Which articles stand above each list's cut. Each round makes every list's best swap, until none pays."""
     inside = torch.arange(worth.shape[1]) < cuts[:, None]
-    may_rise = movable & (inside | (tone > GRIM))
-    lean = tone * mood.sign()[:, None]
+    may_rise = movable & (inside | ~grim)
     seats = torch.arange(min(int(cuts.max()), worth.shape[1])).repeat(len(worth), 1)
     may_fall = (movable & inside)[:, : seats.shape[1]]
     echo, allowance = (lean * inside).sum(dim=1), allowance.clone()
@@ -138,7 +148,7 @@ def _choose(
         entering = worths.masked_fill(inside[rows] | ~may_rise[rows], -torch.inf)
         cost = (leaving[:, :, None] - entering[:, None, :]).flatten(1)  # [rows, seats * columns]
         after = ((echo[rows, None] - leans.gather(1, seated))[:, :, None] + leans[:, None, :]).flatten(1)
-        price = strength * mood[rows].abs()
+        price = prices[rows]
         total = torch.addcmul(cost, penalty(after), price[:, None]).masked_fill_(
             cost > allowance[rows, None], torch.inf
         )

@@ -34,7 +34,7 @@ class NrmsConfig(NetworkConfig):
 @dataclass(frozen=True)
 class SentiRecConfig(NrmsConfig):
     sentiment_weight: float = _setting(0.4, "λ, the weight of the sentiment prediction loss.", ge=0)
-    diversity_weight: float = _setting(10.0, "μ, the weight of the sentiment diversity loss.", ge=0)
+    diversity_weight: float = _setting(1.0, "μ, the weight of the sentiment diversity loss.", ge=0)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def _database(lake: Lake, sql: str) -> Iterator[duckdb.DuckDBPyConnection]:
         yield connection
 
 
-def query(lake: Lake, sql: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
+def query(lake: Lake, sql: str, parameters: Mapping[str, Any] | None = None, tries: int = 8) -> pa.Table:
     """Run one SELECT over the views."""
     try:
         statements = duckdb.extract_statements(sql)
@@ -56,6 +56,11 @@ def query(lake: Lake, sql: str, parameters: Mapping[str, Any] | None = None) -> 
             raise EvenfeedError("A query must be one SELECT statement: `query` only reads.")
         with _database(lake, sql) as connection:
             return connection.sql(sql, params=dict(parameters or {})).to_arrow_table()
+    except duckdb.IOException as error:
+        # A step replaced a day between the listing of its files and their reading.
+        if tries > 1 and str(lake.root) in str(error):
+            return query(lake, sql, parameters, tries - 1)
+        raise EvenfeedError(str(error)) from None
     except duckdb.CatalogException as error:
         raise EvenfeedError(f"{str(error).splitlines()[0]} The tables are: {', '.join(TABLES)}.") from None
     except duckdb.Error as error:

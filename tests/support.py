@@ -3,6 +3,7 @@
 import contextlib
 import io
 import sys
+from datetime import date, timedelta
 from types import SimpleNamespace
 from unittest import mock
 
@@ -26,6 +27,9 @@ SMALL = [
     "lstur.learning_rate=0.01",
     "lstur.batch_size=32",
 ]
+DAYS = [date(2025, 3, 3) + timedelta(days=number) for number in range(5)]
+FLAGS = [flag for setting in SMALL for flag in ("--set", setting)]
+HOSTILE = '=<b>Sale</b> & "more" [red]\x1b[2J'
 
 
 def reopen(workspace, *overrides):

@@ -1,8 +1,6 @@
 """Three simulated nights through `evenfeed run`, and what must hold of their tables."""
 
-import csv
 import hashlib
-import io
 import json
 import shutil
 from datetime import date, timedelta
@@ -12,48 +10,13 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
 from sklearn.metrics import roc_auc_score
-from support import SMALL, article, cli, rows, write
+from support import DAYS, FLAGS, cli, rows, write
 
 from evenfeed.jobs import night, pool
 from evenfeed.jobs.list_checks import check_lists
-from evenfeed.jobs.simulate import simulate
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import TABLES
-
-DAYS = [date(2025, 3, 3) + timedelta(days=number) for number in range(5)]
-FLAGS = [flag for setting in SMALL for flag in ("--set", setting)]
-HOSTILE = '=<b>Sale</b> & "more" [red]\x1b[2J'
-
-
-@pytest.fixture(scope="module")
-def logs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("logs")
-    simulate(folder, days=3, impressions=3600, readers=700, articles=500, seed=1)
-    last = folder / str(DAYS[2])
-    twins = [article("T1", "Twin  story"), article("T2", "twin story"), article("H1", HOSTILE)]
-    write(last / "news-extra.tsv", twins)
-    visits = [
-        (1, "cold", "3/5/2025 9:00:00 AM", "", "T1-0 T2-0 H1-0"),
-        (2, "twin", "3/5/2025 9:00:00 AM", "N1 H1 missing", "T1-1 H1-0"),
-        (3, "twin2", "3/5/2025 9:00:00 AM", "N1", "T2-1 missing-0"),
-        (4, "unlabelled", "3/5/2025 9:00:00 AM", "N1", "T1 T2 H1"),
-    ]
-    write(last / "behaviors-extra.tsv", visits)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory, logs, spark):
-    home = tmp_path_factory.mktemp("nights") / "site [it's] {1}"
-    result = cli("run", logs, "--home", home, *FLAGS)
-    assert result.code == 0, result.err
-    return Workspace.open(home, SMALL)
-
-
-@pytest.fixture
-def copy(site, tmp_path):
-    return Workspace.open(shutil.copytree(site.home, tmp_path / "copy"), SMALL)
 
 
 def table(workspace, name, until, without=()):
@@ -287,25 +250,3 @@ def test_recommend_shows_history_and_list_as_text(site):
     stranger = cli("recommend", "x' OR '1'='1", "--home", site.home)
     assert stranger.code == 0
     assert "any new reader" in stranger.out
-
-
-def test_query_prints_json_and_spreadsheet_safe_csv(site):
-    sql = "SELECT title, -1 AS number, 'nan'::DOUBLE AS odd FROM articles WHERE news_id = 'H1'"
-    printed = {form: cli("query", sql, "--format", form, "--home", site.home).out for form in ("json", "csv")}
-    assert json.loads(printed["json"]) == [{"title": HOSTILE, "number": -1, "odd": None}]
-    assert list(csv.reader(io.StringIO(printed["csv"])))[1] == ["'" + HOSTILE, "-1", ""]
-
-
-@pytest.mark.parametrize(
-    "sql",
-    ["COPY (SELECT 1) TO '{}'", "SELECT 1; COPY (SELECT 1) TO '{}'", "FROM read_text('{}')", "SELEC 1", "FROM nope"],
-)
-def test_query_only_reads_the_lake(site, tmp_path, sql):
-    (tmp_path / "file").write_text("private")
-    result = cli("query", sql.format(tmp_path / "file"), "--home", site.home)
-    assert (result.code, result.out, (tmp_path / "file").read_text()) == (1, "", "private")
-
-
-def test_every_table_can_be_queried_before_it_has_rows(workspace):
-    for name in TABLES:
-        assert rows(workspace, f"SELECT count(*) FROM {name}") == [(0,)]

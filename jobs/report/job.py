@@ -1,49 +1,49 @@
-"""The report step: one self-contained HTML file for a night, from the lake's tables."""
+"""The report step: one self-contained HTML file for a night, and the index over nights."""
 
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 import jinja2
-import pyarrow.compute as pc
 
-from evenfeed.jobs import gate
-from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.report.diversity import measure_diversity
+from evenfeed.jobs.report.facts import gather
+from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake import files, steps
 
-_RANKERS = ["served", "unbalanced", "popular", "random"]
+_PAGES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
+)
 
 
 def report(workspace: Workspace, day: date) -> Path:
     path = workspace.reports / f"{day}.html"
+    measure_diversity(workspace, day)
 
     def work() -> steps.Result:
-        pages = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(Path(__file__).parent),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
+        from evenfeed.jobs.report import charts
+
+        facts = gather(workspace, day)
+        names = {"names": charts.NAMES, "segments": charts.SEGMENTS}
+        files.write_text(
+            path, _PAGES.get_template("night.html").render(night=facts, charts=charts.charts(facts), **names)
         )
-        files.write_text(path, pages.get_template("night.html").render(_facts(workspace, day)))
-        return {}
+        return {
+            "simulated": facts.simulated,
+            "passed": facts.verdict.passed,
+            "retraining": facts.retraining,
+            "readers": facts.lists and facts.lists["readers"],
+            "echo_removed": facts.echo_removed,
+            "auc": facts.metrics.get(("served", "all", "auc"), {}).get("value"),
+        }
 
     steps.run(workspace.lake, "report", day, work, inputs={}, force=True)
+    write_index(workspace)
     return path
 
 
-def _facts(workspace: Workspace, day: date) -> dict[str, Any]:
+def write_index(workspace: Workspace) -> None:
     lake = workspace.lake
-    rows = lake.read("metrics", [day]).to_pylist()
-    models = sorted({row["ranker"] for row in rows} - set(_RANKERS))
-    return {
-        "day": day,
-        "tomorrow": day + ONE_DAY,
-        "simulated": pc.any(lake.read("articles", columns=["simulated"])["simulated"]).as_py(),
-        "verdict": gate.require_checked(workspace, day),
-        "lists": steps.result(lake, "score", day),
-        "backtest": steps.result(lake, "backtest", day),
-        "metrics": {(row["ranker"], row["segment"], row["metric"]): row for row in rows},
-        "rankers": [*_RANKERS[:2], *models, *_RANKERS[2:]],
-        "quality": lake.read("quality", [day]).to_pylist(),
-        "promotions": lake.read("promotions", [day]).to_pylist(),
-        "steps": [row for row in steps.records(lake, day).values() if row["step"] != "report"],
-    }
+    with lake.lock("report-index"):
+        done = [(day, steps.result(lake, "report", day)) for day in reversed(lake.days("steps"))]
+        nights = {day: summary for day, summary in done if summary and (workspace.reports / f"{day}.html").exists()}
+        files.write_text(workspace.reports / "index.html", _PAGES.get_template("index.html").render(nights=nights))

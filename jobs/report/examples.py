@@ -1,0 +1,48 @@
+"""A few readers' recent clicks, beside their list before and after balancing. No reader id leaves this file."""
+
+from datetime import date
+from typing import Any
+
+import pyarrow.dataset as ds
+
+from evenfeed.jobs import catalogue
+from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.sql.engine import select
+
+_ROWS = 10
+# Readers a tenth, a half and nine tenths of the way from the darkest mood to the brightest.
+_TYPICAL = """
+    WITH ordered AS (
+        SELECT user_id, mood, row_number() OVER (ORDER BY mood, user_id) AS place, count(*) OVER () AS readers
+        FROM readers WHERE len(history) >= 5
+    )
+    SELECT user_id FROM ordered WHERE place IN (ceil(readers * 0.1), ceil(readers * 0.5), ceil(readers * 0.9))
+"""
+
+
+def examples(workspace: Workspace, night: date, k: int) -> list[dict[str, Any]]:
+    lake, rows = workspace.lake, min(k, _ROWS)
+    chosen = ds.field("user_id").isin(select(_TYPICAL, readers=lake.dataset("readers", [night]))["user_id"])
+    readers = lake.dataset("readers", [night]).to_table(filter=chosen).sort_by("mood").to_pylist()
+    places = [
+        place
+        for table in ("recommendations", "spares")
+        for place in lake.dataset(table, [night + ONE_DAY]).to_table(filter=chosen).to_pylist()
+    ]
+    named = {place["news_id"] for place in places} | {news_id for one in readers for news_id in one["history"]}
+    articles = catalogue.articles(workspace, night).select(["news_id", "title", "sentiment"])
+    known = {row["news_id"]: row for row in articles.filter(ds.field("news_id").isin(["", *named])).to_pylist()}
+
+    def listed(user_id: str, by: str, other: str) -> list[dict[str, Any]]:
+        own = sorted((place for place in places if place["user_id"] == user_id), key=lambda place: place[by])
+        return [known[place["news_id"]] | {"swapped": place[other] > rows} for place in own[:rows]]
+
+    return [
+        {
+            "mood": one["mood"],
+            "clicks": [known[news_id] for news_id in one["history"][::-1] if news_id in known][:rows],
+            "before": listed(one["user_id"], "rank_before", "rank"),
+            "after": listed(one["user_id"], "rank", "rank_before"),
+        }
+        for one in readers
+    ]

@@ -1,0 +1,107 @@
+"""What a night's report says, read from the lake's tables."""
+
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from evenfeed.jobs import gate, retraining
+from evenfeed.jobs.report.examples import examples
+from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
+from evenfeed.lake import steps
+from evenfeed.sql.engine import select
+
+Row = dict[str, Any]
+
+_TREND_NIGHTS = 30
+_REJECTS = """
+    SELECT reason, count(*) FILTER (delivery IN (SELECT delivery FROM deliveries WHERE day = $day)) AS today,
+        count(*) AS ever
+    FROM rejects GROUP BY reason ORDER BY today DESC, ever DESC, reason LIMIT 12
+"""
+
+
+@dataclass(frozen=True)
+class Facts:
+    day: date
+    simulated: bool
+    verdict: gate.Verdict
+    retraining: str | None
+    lists: Row | None
+    """The result of the scoring step."""
+    backtest: Row | None
+    metrics: dict[tuple[str, str, str], Row]
+    """By ranker, segment and metric."""
+    list_metrics: dict[tuple[str, str, str], float]
+    trend: list[Row]
+    distributions: list[Row]
+    curve: list[Row]
+    """That of the version which wrote the lists."""
+    blend: list[Row]
+    examples: list[Row]
+    quality: list[Row]
+    rejects: list[Row]
+    promotions: list[Row]
+    steps: list[Row]
+
+    @property
+    def tomorrow(self) -> date:
+        return self.day + ONE_DAY
+
+    @property
+    def rankers(self) -> list[str]:
+        ends = ["served", "unbalanced", "popular", "random"]
+        present = {ranker for ranker, _, metric in self.metrics if metric == "auc"}
+        return [ranker for ranker in [*ends[:2], *sorted(present - {*ends}), *ends[2:]] if ranker in present]
+
+    @property
+    def echo_removed(self) -> float | None:
+        """The share of the lists' Senti@10 that balancing removed."""
+        before, after = (self.list_metrics.get((ranker, "all", "senti@10")) for ranker in ("unbalanced", "served"))
+        return 1 - after / before if before and after is not None else None
+
+    def on_curve(self, column: str) -> float | None:
+        """The curve's value at tonight's strength."""
+        if not self.lists or not self.curve or self.curve[0][column] is None:
+            return None
+        strengths, values = ([point[name] for point in self.curve] for name in ("strength", column))
+        return float(np.interp(self.lists["strength"], strengths, values))
+
+
+def gather(workspace: Workspace, day: date) -> Facts:
+    lake = workspace.lake
+    lists = steps.result(lake, "score", day)
+    champion = lists and lists["champion"]
+    built = [date.fromisoformat(workspace.registry.card(champion)["day"])] if champion else []
+
+    def of_champion(table: str) -> list[Row]:
+        return [row for row in lake.read(table, built).to_pylist() if row["version"] == champion]
+
+    def key(row: Row) -> tuple[str, str, str]:
+        return row["ranker"], row["segment"], row["metric"]
+
+    recent = lake.read("metrics", window(day, _TREND_NIGHTS)).to_pylist()
+    timed = steps.records(lake, day).values()
+    return Facts(
+        day=day,
+        simulated=bool(pc.any(lake.read("articles", columns=["simulated"])["simulated"]).as_py()),
+        verdict=gate.require_checked(workspace, day),
+        retraining=retraining.recorded(workspace, day),
+        lists=lists,
+        backtest=steps.result(lake, "backtest", day),
+        metrics={key(row): row for row in recent if row["day"] == day},
+        list_metrics={key(row): row["value"] for row in lake.read("list_metrics", [day + ONE_DAY]).to_pylist()},
+        trend=[row for row in recent if row["segment"] == "all" and row["value"] is not None],
+        distributions=lake.read("distributions", [day]).to_pylist(),
+        curve=of_champion("balance_curve"),
+        blend=of_champion("blend"),
+        examples=examples(workspace, day, lists["k"]) if lists else [],
+        quality=lake.read("quality", [day]).to_pylist(),
+        rejects=select(
+            _REJECTS, rejects=lake.dataset("rejects"), deliveries=lake.dataset("deliveries"), day=day
+        ).to_pylist(),
+        promotions=lake.read("promotions", [day]).to_pylist(),
+        steps=[row for row in timed if row["step"] not in ("report", "retraining")],
+    )

@@ -1,0 +1,19 @@
+-- Who is in a negative bubble, and what did their list do about it?
+-- $day: the night. Default: the last one
+-- $mood = -0.2: a mood at or below this counts as a bubble
+-- $clicks = 5: the fewest clicks in a history
+-- $limit = 50: the most readers shown
+WITH night AS (SELECT coalesce($day::DATE, max(day)) AS day FROM pool),
+darkest AS (
+    SELECT user_id, mood, len(history) AS clicks
+    FROM readers
+    WHERE day = (SELECT day FROM night) AND mood <= $mood::DOUBLE AND len(history) >= $clicks::INT
+    ORDER BY mood, user_id LIMIT $limit::INT
+)
+SELECT
+    user_id, mood, clicks,
+    avg(sentiment) AS list_tone,
+    count(*) FILTER (rank < rank_before) AS articles_moved_up
+FROM darkest JOIN recommendations USING (user_id)
+WHERE day = (SELECT day + 1 FROM night)
+GROUP BY ALL ORDER BY mood, user_id
