@@ -1,5 +1,6 @@
 """What the three pipelines share: assets, timetables, retry rules, the notifier, and the night that a run means."""
 
+import logging
 from datetime import UTC, date, datetime, timedelta
 from pkgutil import resolve_name
 from typing import Any
@@ -20,6 +21,9 @@ from evenfeed.jobs import schedule
 from evenfeed.jobs.settings import Settings
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
+
+# Importing it would put two hundred lines in a task's log, ahead of the gate's verdict.
+logging.getLogger("great_expectations").setLevel(logging.WARNING)
 
 SAMPLES = Asset("evenfeed_samples")
 """A day has passed the gate, and its samples are ready."""

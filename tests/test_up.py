@@ -129,6 +129,12 @@ def test_the_red_gate_logs_the_expectation_its_value_and_its_threshold(story):
     assert "reject_share is 0." in story.gate_log and "expected at most 0.05" in story.gate_log
 
 
+def test_task_logs_are_free_of_library_chatter(story):
+    logs = [path.read_text() for path in (story.site.home / "airflow" / "logs").rglob("task_id=*/*.log")]
+    assert any("published lists" in text for text in logs)
+    assert not any("great_expectations" in text for text in logs)
+
+
 def test_the_tables_are_those_of_evenfeed_run(story, spark, tmp_path):
     plain = new_site(tmp_path / "plain")
     assert cli("run", story.site.landing, "--home", plain.home).code == 0
