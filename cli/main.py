@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from evenfeed.cli import controls, demo, explore, operate, pipeline
+from evenfeed.cli import controls, demo, explore, keeping, operate, pipeline
 from evenfeed.cli.output import printable
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.models.errors import ModelError
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (pipeline, operate, explore, controls, demo):
+for group in (pipeline, operate, explore, controls, keeping, demo):
     app.add_typer(group.app)
 
 
@@ -37,5 +37,11 @@ def main() -> None:
         app()
     except BrokenPipeError:  # the reader of our output, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (EvenfeedError, ModelError, OSError) as error:
+    except (EvenfeedError, ModelError) as error:
         sys.exit(f"Error: {printable(str(error))}")
+    except Exception as error:
+        from evenfeed.lake.integrity import explain
+
+        if not (cause := explain(error)) and not isinstance(error, OSError):
+            raise
+        sys.exit(f"Error: {printable(str(cause or error))}")

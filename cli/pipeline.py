@@ -1,6 +1,7 @@
 """The commands that move data through the pipeline. Each imports its job late, so that `--help` is quick."""
 
 import getpass
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -34,12 +35,29 @@ def init(home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
 
 @app.command()
 def ingest(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, or folders of them.")],
+    paths: Annotated[list[Path] | None, typer.Argument(metavar="PATH...", help="Files, or folders of them.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show how each file would be read. Store nothing.")
+    ] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Each file takes the place of the last delivery from its path.")
+    ] = False,
+    retract: Annotated[
+        list[str] | None, typer.Option(metavar="FILE_OR_ID", help="Take out an earlier delivery. Can be repeated.")
+    ] = None,
     home: Home = DEFAULT_HOME,
     overrides: Overrides = None,
 ) -> None:
     """Parse and store logs and articles, with each title's sentiment."""
-    _require_usable(_ingest(options.workspace(home, overrides, create=True), paths))
+    if not paths and (dry_run or replace or not retract):
+        raise EvenfeedError("Name the files or folders to ingest, as in `evenfeed ingest events.csv articles.csv`.")
+    if dry_run:
+        from evenfeed.cli.preview import preview
+
+        preview(home, overrides or [], paths or [])
+    else:
+        workspace = options.workspace(home, overrides, create=not retract)
+        _require_usable(_ingest(workspace, paths or [], replace, retract or []))
 
 
 @app.command()
@@ -61,7 +79,7 @@ def run(
         run_nights(workspace, until)
     else:
         _require_usable(receipts)
-        raise EvenfeedError(f"There are no logs to run on. Name a behaviors.tsv, or put one in {workspace.landing}.")
+        raise EvenfeedError(f"There are no logs to run on. Name your files, or put them in {workspace.landing}.")
     _require_usable(receipts)
 
 
@@ -76,12 +94,17 @@ def run_nights(workspace: "Workspace", until: date | None) -> None:
         say("No night is due.")
 
 
-def _ingest(workspace: "Workspace", paths: list[Path]) -> list["Receipt"]:
+def _ingest(
+    workspace: "Workspace", paths: list[Path], replace: bool = False, retract: Sequence[str] = ()
+) -> list["Receipt"]:
     from evenfeed.jobs.ingest.job import ingest
 
-    receipts = ingest(workspace, paths)
+    receipts = ingest(workspace, paths, replace, retract)
     columns = ["source", "kind", "lines", "stored", "duplicates", "rejected"]
-    show(columns, ([getattr(receipt, column) for column in columns] for receipt in receipts))
+    if receipts:
+        show(columns, ([getattr(receipt, column) for column in columns] for receipt in receipts))
+        totals = [sum(getattr(receipt, column) for receipt in receipts) for column in columns[2:]]
+        say("{} lines read: {} kept, {} duplicated, {} rejected.".format(*totals))
     if any(receipt.rejected for receipt in receipts):
         say('To see the rejected lines, run: evenfeed query "SELECT source, line, reason FROM rejects"')
     return receipts

@@ -7,11 +7,17 @@ import pyarrow as pa
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.sql.engine import select
 
+_FAR_OFF = date(3000, 1, 1)
+
 # An article with no revision dated that early is read as first delivered: its id is in the logs, so it existed.
 _AS_OF = """
-    SELECT revisions.*, first_seen_at
+    SELECT revisions.* EXCLUDE (confirmed_by), first_seen_at
     FROM revisions
-    LEFT JOIN (SELECT news_id, min(first_shown_at) AS first_seen_at FROM exposures GROUP BY news_id) USING (news_id)
+    LEFT JOIN (
+        SELECT news_id, min(first_shown_at) AS first_seen_at
+        FROM (SELECT news_id, first_shown_at FROM exposures UNION ALL FROM pruned WHERE first_shown_at < $midnight)
+        GROUP BY news_id
+    ) USING (news_id)
     QUALIFY 1 = row_number() OVER (
         PARTITION BY news_id
         ORDER BY CASE WHEN dated <= $night THEN (dated, sequence, line) END DESC NULLS LAST, dated, sequence, line
@@ -28,7 +34,9 @@ def articles(workspace: Workspace, night: date) -> pa.Table:
         _AS_OF,
         revisions=lake.dataset("article_revisions"),
         exposures=lake.dataset("exposures", shown),
+        pruned=lake.dataset("first_shown"),
         night=night,
+        midnight=workspace.end_of(min(night, _FAR_OFF)),
     )
 
 

@@ -31,7 +31,7 @@ def expectations(limits: Quality) -> list[Expectation]:
         Expectation("unknown_shown_share", maximum=limits.max_unknown_share),
         Expectation("unknown_clicked_share", maximum=limits.max_unknown_share),
         Expectation("empty_title_share", maximum=limits.max_empty_title_share),
-        Expectation("unscored_share", maximum=limits.max_empty_title_share),
+        Expectation("unscored_share", maximum=limits.max_unscored_share),
         Expectation("sentiment_min", minimum=-1),
         Expectation("sentiment_max", maximum=1),
         Expectation("sentiment_drift", -limits.max_sentiment_drift, limits.max_sentiment_drift),

@@ -30,7 +30,7 @@ _POPULAR_FIRST = "coalesce(popularity, $site_rate) DESC, entered_at DESC, news_i
 _POOL = f"""
     WITH known AS (
         SELECT *, coalesce(published_at, first_seen_at) AS entered_at FROM articles
-        WHERE entered_at < $midnight AND title <> ''
+        WHERE entered_at < $midnight AND title <> '' AND coalesce(expires_at >= $midnight + $life, true)
     ), newest AS (
         SELECT if(max(entered_at) >= $midnight - $depth, $midnight, max(entered_at)) AS moment FROM known
     ), stories AS (
@@ -73,13 +73,14 @@ def caps(workspace: Workspace) -> pa.Table:
 
 
 def pool(workspace: Workspace, night: date, articles: pa.Table, counts: pa.Table) -> pa.Table:
-    """The recent articles that are not blocked, one for each title, most popular first."""
+    """The recent articles that are neither blocked nor about to expire, one for each title, most popular first."""
     return select(
         _POOL,
         articles=articles,
         popularity=counts,
         midnight=workspace.end_of(night),
         depth=timedelta(hours=workspace.settings.lists.pool_hours),
+        life=timedelta(hours=workspace.settings.lists.expiry_hours),
         site_rate=site_rate(counts),
         caps=caps(workspace),
         blocked=controls.blocked_articles(workspace),

@@ -30,19 +30,23 @@ _ARTICLES = """
 """
 
 # A line with no readable day counts against its file's days in proportion. A file delivered again under the
-# same name supersedes the earlier one, so that mending it clears the day.
+# same name supersedes the earlier one, so that mending it clears the day. A forgotten reader's lines are no fault.
 _LINES = """
-    WITH totals AS (
+    WITH counted AS (
+        SELECT * REPLACE (lines - forgotten AS lines, rejected - forgotten AS rejected)
+        FROM deliveries WHERE kind IN ('behaviors', 'events', 'clicks') AND lines > forgotten
+    ), totals AS (
         SELECT delivery, sum(if(day IS NULL, lines, 0)) / sum(lines) FILTER (day IS NOT NULL) AS undated_per_line
-        FROM deliveries WHERE kind = 'behaviors' GROUP BY delivery
+        FROM counted GROUP BY delivery
     ), newest AS (
-        SELECT *, lines * undated_per_line AS undated FROM deliveries JOIN totals USING (delivery)
+        SELECT *, lines * undated_per_line AS undated FROM counted JOIN totals USING (delivery)
         WHERE day = $day QUALIFY sequence = max(sequence) OVER (PARTITION BY source)
+    ), kinds AS (
+        SELECT kind, sum(rejected + undated) / sum(lines + undated) AS rejected, sum(repeats) / sum(lines) AS repeated
+        FROM newest GROUP BY kind
     )
-    SELECT
-        round(sum(rejected + undated) / sum(lines + undated), 9) AS reject_share,
-        sum(repeats) / sum(lines) AS duplicate_share
-    FROM newest
+    SELECT round(max(rejected), 9) AS reject_share, max(repeated) FILTER (kind <> 'clicks') AS duplicate_share
+    FROM kinds
 """
 
 

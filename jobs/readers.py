@@ -6,14 +6,19 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from evenfeed.jobs import spark
+from evenfeed.lake.schemas import ANONYMOUS
 
 
-def readers(impressions: DataFrame, passed: list[date], active_since: date, limit: int) -> DataFrame:
+def readers(
+    impressions: DataFrame, passed: list[date], active_since: date, limit: int, reads: DataFrame | None = None
+) -> DataFrame:
     """`history` is the latest `limit` clicks, and `read` is everything that a list must leave out.
 
     The history that an impression carries stops before that impression, and in MIND it never advances. So the
     newest carried history is taken, with the clicks made since it last changed after it, and any older clicks
     that it lacks before it. A blocked day's clicks are left out of lists, but shape no history.
+
+    `reads` are rows of that table, for the page views since a reader's last impression. Anonymous readers get no row.
     """
     trusted = F.col("day").isin(passed) if passed else F.lit(False)
     moment = F.struct("time", "impression_key")
@@ -25,7 +30,8 @@ def readers(impressions: DataFrame, passed: list[date], active_since: date, limi
         F.coalesce("clicks", F.array()).alias("clicks"),
     )
     grouped = (
-        impressions.groupBy("user_id")
+        impressions.where(~F.col("user_id").startswith(ANONYMOUS))
+        .groupBy("user_id")
         .agg(
             F.max("day").alias("last_day"),
             F.max_by("history", F.struct(F.size("history") > 0, trusted, moment)).alias("carried"),
@@ -43,8 +49,20 @@ def readers(impressions: DataFrame, passed: list[date], active_since: date, limi
         return F.array_except(F.flatten(visits["clicks"]), "carried")
 
     whole = F.concat(F.array_except(clicks(newer=False), clicks(newer=True)), "carried", clicks(newer=True))
-    return dated.select(
-        "user_id",
-        spark.latest(whole, limit).alias("history"),
-        F.array_union("carried", F.flatten(F.col("visits")["clicks"])).alias("read"),
+    read = F.array_union("carried", F.flatten(F.col("visits")["clicks"]))
+    if reads is not None:
+        dated = dated.join(_in_order(reads, trusted), "user_id", "left")
+        timed = F.coalesce("timed", F.array())
+        whole = F.when(F.size(timed) > 0, F.concat(F.array_except(whole, timed), timed)).otherwise(whole)
+        read = F.array_union(read, F.coalesce("opened", F.array()))
+    return dated.select("user_id", spark.latest(whole, limit).alias("history"), read.alias("read"))
+
+
+def _in_order(reads: DataFrame, trusted: Column) -> DataFrame:
+    """For each reader, the articles `opened`, and those of trusted days `timed` by when each was last read."""
+    last = reads.groupBy("user_id", "news_id").agg(F.max(F.when(trusted, F.col("time"))).alias("time"))
+    entry = F.when(F.col("time").isNotNull(), F.struct("time", "news_id"))
+    return last.groupBy("user_id").agg(
+        F.sort_array(F.collect_list(entry))["news_id"].alias("timed"),
+        F.sort_array(F.collect_list("news_id")).alias("opened"),
     )

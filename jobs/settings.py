@@ -46,10 +46,40 @@ class Section(BaseModel):
 
 class Input(Section):
     encoding: Annotated[str, AfterValidator(_encoding)] = Field(default="utf-8", description="Encoding of text files.")
-    date_order: Literal["mind", "month-first", "day-first"] = Field(
-        default="mind",
-        description='How to read 3/4/2025: "month-first", "day-first", or "mind" (month first, if AM/PM).',
+    date_order: Literal["auto", "month-first", "day-first"] = Field(
+        default="auto",
+        description='How to read 3/4/2025: "month-first", "day-first", or "auto" (stop unless the file shows which).',
     )
+    language: str = Field(
+        default="auto",
+        min_length=2,
+        description='Of titles that name none, such as "en" or "de". "auto" scores only those that look English.',
+    )
+    shown_files: Names = Field(
+        default=["*impression*", "*shown*"], description="Names of logs of articles shown that have no clicked column."
+    )
+    click_files: Names = Field(default=["*click*"], description="Names of logs that hold only clicks.")
+    view_files: Names = Field(default=["*view*"], description="Names of page-view logs.")
+    max_file_gb: float = Field(default=100, gt=0, le=1e6, description="Largest size of one file, unpacked.")
+
+
+class Columns(Section):
+    """What your files call each column, where that is not one of the usual names."""
+
+    impression_id: Names = Field(
+        default=[], description="Your name for this column, or a list of names: the page or widget shown."
+    )
+    user_id: Names = Field(default=[], description="The reader. Blank for an anonymous one.")
+    time: Names = Field(default=[], description="When it was shown, clicked or viewed.")
+    news_id: Names = Field(default=[], description="The article, in logs and in article tables.")
+    clicked: Names = Field(default=[], description="Whether the article shown was clicked.")
+    title: Names = Field(default=[], description="The headline.")
+    category: Names = Field(default=[], description="The section.")
+    subcategory: Names = Field(default=[], description="The subsection.")
+    published_at: Names = Field(default=[], description="When the article was published.")
+    expires_at: Names = Field(default=[], description="When it may no longer be recommended.")
+    language: Names = Field(default=[], description="The headline's language, such as en or de.")
+    sentiment: Names = Field(default=[], description="Your own score, from -1 to 1.")
 
 
 class Spark(Section):
@@ -75,6 +105,9 @@ class Quality(Section):
     )
     max_unknown_share: float = Field(default=0.05, ge=0, le=1, description="Largest share of ids with no article.")
     max_empty_title_share: float = Field(default=0.05, ge=0, le=1, description="Largest share of empty titles.")
+    max_unscored_share: float = Field(
+        default=0.05, ge=0, le=1, description="Largest share of titles with no sentiment."
+    )
     max_sentiment_drift: float = Field(default=0.3, ge=0, description="Largest move of the articles' mean sentiment.")
 
 
@@ -114,6 +147,9 @@ class Lists(Section):
         default=5, ge=0, le=1000, description="Further articles exported, for a site to fill gaps with."
     )
     pool_hours: int = Field(default=48, ge=1, le=100_000, description="Age of the oldest article that a list may hold.")
+    expiry_hours: int = Field(
+        default=24, ge=0, le=100_000, description="Hours past midnight that an article must last to be in a list."
+    )
     active_days: int = Field(default=7, ge=1, le=3650, description="A reader seen in this many days gets a list.")
     history_days: int = Field(default=30, ge=1, le=3650, description="Days of clicks added to the logged history.")
     popularity_days: int = Field(default=3, ge=1, le=3650, description="Days over which click rates are counted.")
@@ -166,6 +202,12 @@ class Editorial(Section):
     )
 
 
+class Retention(Section):
+    days: int = Field(default=0, ge=0, le=36_500, description="Days of every table that `prune` keeps. 0 keeps all.")
+    list_days: int = Field(default=0, ge=0, le=36_500, description="Nights of lists that it keeps. 0 keeps all.")
+    model_days: int = Field(default=0, ge=0, le=36_500, description="Nights of models that it keeps. 0 keeps all.")
+
+
 class Settings(Section):
     timezone: Annotated[str, AfterValidator(_zone)] = Field(
         default="UTC",
@@ -176,6 +218,7 @@ class Settings(Section):
         default="default", description='"paper" gives each model the sizes and training settings of its paper.'
     )
     input: Input = Input()
+    columns: Columns = Columns()
     spark: Spark = Spark()
     quality: Quality = Quality()
     samples: Samples = Samples()
@@ -186,6 +229,7 @@ class Settings(Section):
     lists: Lists = Lists()
     balance: Balance = Balance()
     editorial: Editorial = Editorial()
+    retention: Retention = Retention()
     airflow: Airflow = Airflow()
 
     def network(self, name: str) -> NetworkConfig:

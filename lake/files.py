@@ -2,7 +2,10 @@
 
 import ctypes
 import errno
+import fcntl
+import logging
 import os
+import re
 import shutil
 import time
 import uuid
@@ -12,10 +15,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+log = logging.getLogger(__name__)
+
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 # A reader who opened a folder just before it was replaced must still be able to list it whole.
 _GRACE_SECONDS = 10
+_PATIENCE_SECONDS = 1
+_DRAFT = re.compile(r"\..+\.[0-9a-f]{32}")
 
 
 def lock(path: Path) -> FileLock:
@@ -25,16 +32,55 @@ def lock(path: Path) -> FileLock:
 
 
 @contextmanager
+def awaited_lock(path: Path) -> Iterator[None]:
+    """Hold `lock`, and say so if another process keeps us waiting."""
+    held = lock(path)
+    try:
+        held.acquire(timeout=_PATIENCE_SECONDS)
+    except Timeout:
+        log.info("Waiting for another Evenfeed process, which holds the lock %r", path.name)
+        held.acquire()
+    try:
+        yield
+    finally:
+        held.release()
+
+
+@contextmanager
+def shared_lock(path: Path, alone: bool) -> Iterator[None]:
+    """A lock that many can hold at once, unless one holds it `alone`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
+    with path.open("a+") as file:
+        try:
+            fcntl.flock(file, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            log.info("Waiting for %s to end", "the running steps" if alone else "`prune` or `forget`")
+            fcntl.flock(file, mode)
+        yield
+
+
+@contextmanager
 def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
-    """A draft to fill, which then replaces `path` in one step."""
+    """A draft to fill, which then replaces `path` in one step. Also removes the drafts of dead processes."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    folder = os.open(path.parent, os.O_RDONLY)
     try:
+        # Every writer shares a lock on the folder, so one who gets it alone knows that any draft there is dead.
+        with suppress(OSError):
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            for dead in path.parent.glob(".*"):
+                if _DRAFT.fullmatch(dead.name):
+                    dead.unlink()
+        with suppress(OSError):  # some shared file systems cannot lock a folder
+            fcntl.flock(folder, fcntl.LOCK_SH)
         draft.touch(mode)
         yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+        os.close(folder)
 
 
 def write_text(path: Path, text: str, mode: int = 0o666) -> None:
@@ -42,7 +88,7 @@ def write_text(path: Path, text: str, mode: int = 0o666) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def link_or_copy(source: str, target: str) -> None:
+def link_or_copy(source: str | Path, target: str | Path) -> None:
     try:
         os.link(source, target)
     except OSError:  # some shared file systems have no hard links
@@ -55,7 +101,7 @@ def scratch(area: Path) -> Iterator[Path]:
     folder = area / uuid.uuid4().hex
     owner = FileLock(f"{folder}.lock")
     with lock(area / "sweep"):
-        _sweep(area)
+        _sweep(area, _GRACE_SECONDS)
         owner.acquire()
         folder.mkdir()
     try:
@@ -66,27 +112,39 @@ def scratch(area: Path) -> Iterator[Path]:
         owner.release()
 
 
-def _sweep(area: Path) -> None:
+def sweep(area: Path, at_once: bool) -> None:
+    """Remove what dead processes left, and the folders that were replaced a while ago, or `at_once` all of them."""
+    with lock(area / "sweep"):
+        _sweep(area, 0 if at_once else _GRACE_SECONDS)
+
+
+def _sweep(area: Path, grace: float) -> None:
     for owner in area.glob("*.lock"):
         with suppress(Timeout), FileLock(owner, timeout=0):
             shutil.rmtree(owner.with_suffix(""), ignore_errors=True)
             owner.unlink(missing_ok=True)
     for retired in area.glob("retired-*"):
-        if time.time() - int(retired.name.split("-")[1]) > _GRACE_SECONDS:
+        if time.time() - int(retired.name.split("-")[1]) >= grace:
             shutil.rmtree(retired, ignore_errors=True)
 
 
 def swap_in(new: Path, target: Path, area: Path) -> None:
     """Put the folder `new` at `target`. What stood there waits under `area` for a later sweep."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    retired = area / f"retired-{int(time.time())}-{uuid.uuid4().hex}"
     if not target.exists():
         new.rename(target)
     elif _exchange(new, target):
-        new.rename(retired)
+        retire(new, area)
     else:
-        target.rename(retired)
+        retire(target, area)
         new.rename(target)
+
+
+def retire(folder: Path, area: Path) -> None:
+    """Take a folder away in one step. It waits under `area` for a later sweep."""
+    area.mkdir(exist_ok=True)
+    with suppress(FileNotFoundError):
+        folder.rename(area / f"retired-{int(time.time())}-{uuid.uuid4().hex}")
 
 
 def _exchange(first: Path, second: Path) -> bool:

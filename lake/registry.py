@@ -26,7 +26,7 @@ class Versions:
 
         The version is named after its content, so a folder never changes and equal runs give equal names.
         """
-        digests = {str(path.relative_to(staged)): _digest(path) for path in sorted(staged.rglob("*.*"))}
+        digests = {str(path.relative_to(staged)): digest(path) for path in sorted(staged.rglob("*.*"))}
         content = json.dumps([digests, card], sort_keys=True, default=str)
         version = f"{day}-{name}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
         card = {"format": FORMAT_VERSION, "version": version, "name": name, "day": day, **card}
@@ -47,21 +47,32 @@ class Versions:
         """A version's settings, training window, metrics and library versions."""
         if not self.has(version):
             raise EvenfeedError(f"There is no model {version!r} in {self._root}. `evenfeed models list` shows them.")
-        card = json.loads((self._root / version / CARD).read_text(encoding="utf-8"))
-        check_format(card["format"], self._root / version)
+        path = self._root / version / CARD
+        try:
+            card = json.loads(path.read_text(encoding="utf-8"))
+            check_format(card["format"], path.parent)
+        except (ValueError, KeyError, TypeError):
+            raise _damaged(path) from None
         return card
 
     def folder(self, version: str) -> Path:
         """The version's folder, after checking that its files are as they were saved."""
         folder = self._root / version
-        for name, digest in self.card(version)["files"].items():
-            if not (folder / name).exists() or _digest(folder / name) != digest:
-                raise EvenfeedError(f"{folder / name} is damaged. Restore it, or train a new model.")
+        for name, saved in self.card(version)["files"].items():
+            if not (folder / name).exists() or digest(folder / name) != saved:
+                raise _damaged(folder / name)
         return folder
 
     def link(self, version: str, target: Path) -> None:
         """Give a version's files a second name in a scratch folder, which takes no more room."""
         shutil.copytree(self.folder(version), target, copy_function=files.link_or_copy)
+
+    def remove(self, version: str) -> None:
+        self._lake.replace_folder(self._root / version, None)
+
+    def path(self, version: str) -> Path:
+        """The version's folder, unchecked."""
+        return self._root / version
 
 
 class Registry(Versions):
@@ -95,6 +106,10 @@ class Registry(Versions):
         return [(row["night"], row["action"], row["version"]) for row in rows if row["night"] <= night]
 
 
-def _digest(path: Path) -> str:
+def _damaged(path: Path) -> EvenfeedError:
+    return EvenfeedError(f"{path} is damaged. Restore it, or serve another version with `evenfeed models rollback`.")
+
+
+def digest(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -16,6 +16,9 @@ RANK = pa.int32()
 NUMBER = pa.float64()
 FLAG = pa.bool_()
 
+ANONYMOUS = "__anonymous__"
+"""An impression with no reader id has this and its key for one, so that no two such readers count as the same."""
+
 
 @dataclass(frozen=True)
 class Table:
@@ -42,10 +45,26 @@ _ARTICLE = {
     "category": TEXT,
     "subcategory": TEXT,
     "sentiment": NUMBER,
+    "sentiment_source": TEXT,
+    "language": TEXT,
     "published_at": TIME,
+    "expires_at": TIME,
     "simulated": FLAG,
     "delivery": TEXT,
 }
+
+# `line` is null in an impression that was put together from `events`.
+_IMPRESSIONS = _daily(
+    impression_key=TEXT,
+    impression_id=TEXT,
+    user_id=TEXT,
+    time=TIME,
+    history=IDS,
+    candidates=IDS,
+    clicks=IDS,
+    delivery=TEXT,
+    line=COUNT,
+)
 
 _PLACES = _daily(
     user_id=TEXT, rank=RANK, rank_before=RANK, news_id=TEXT, score=NUMBER, sentiment=NUMBER, model_version=TEXT
@@ -63,21 +82,29 @@ TABLES: dict[str, Table] = {
         duplicates=COUNT,
         repeats=COUNT,
         rejected=COUNT,
+        forgotten=COUNT,
     ),
+    "retractions": _whole(delivery=TEXT, source=TEXT, made_at=TIME),
+    "forgotten": _whole(user_sha256=TEXT, made_at=TIME),
     "landed": _whole(path=TEXT, bytes=COUNT, modified_ns=COUNT, error=TEXT),
     "rejects": _whole(source=TEXT, line=COUNT, reason=TEXT, text=TEXT, delivery=TEXT),
-    "article_revisions": _whole(**_ARTICLE, dated=DATE, sequence=COUNT, line=COUNT),
+    "article_revisions": _whole(**_ARTICLE, dated=DATE, sequence=COUNT, line=COUNT, confirmed_by=IDS),
     "articles": _whole(**_ARTICLE, first_seen_at=TIME),
-    "impressions": _daily(
-        impression_key=TEXT,
+    "first_shown": _whole(news_id=TEXT, first_shown_at=TIME),
+    "events": _daily(
+        kind=TEXT,
         impression_id=TEXT,
         user_id=TEXT,
         time=TIME,
-        history=IDS,
-        candidates=IDS,
-        clicks=IDS,
+        news_id=TEXT,
+        clicked=FLAG,
         delivery=TEXT,
+        line=COUNT,
+        place=RANK,
     ),
+    "reads": _daily(user_id=TEXT, time=TIME, news_id=TEXT),
+    "impressions": _IMPRESSIONS,
+    "superseded": _IMPRESSIONS,
     "exposures": _daily(
         news_id=TEXT,
         first_shown_at=TIME,

@@ -44,7 +44,8 @@ def run(
         stamps = " ".join(lake.stamp(table, [when]) for table, when in outputs)
         return hashlib.sha256(stamps.encode()).hexdigest()[:16]
 
-    with lake.lock(f"step-{step}-{day}"):
+    with lake.in_use(), lake.lock(f"step-{step}-{day}"):
+        lake.sweep()
         record = records(lake, day).get(step)
         if force or not record or (record["inputs"], record["outputs"]) != (described, written()):
             started = time.perf_counter()

@@ -3,21 +3,26 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from datetime import date
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.dataset as ds
+import pyarrow.fs
 import pyarrow.parquet as pq
 
-from evenfeed.lake import files
+from evenfeed.lake import files, integrity
 from evenfeed.lake.errors import EvenfeedError
-from evenfeed.lake.schemas import DATE, TABLES
+from evenfeed.lake.schemas import TABLES
 
 FORMAT_VERSION = 1
+PLAN = "plan.json"
+_PARQUET = ds.ParquetFileFormat(
+    default_fragment_scan_options=ds.ParquetFragmentScanOptions(page_checksum_verification=True)
+)
 
 Days = Iterable[date] | None
 Rows: TypeAlias = pa.Table | Sequence[dict[str, Any]]
@@ -36,22 +41,41 @@ class Lake:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.pending = root / "_pending"
+        self.checkpoints = root / "checkpoints"
         self._format = root / "format.json"
         self._staging = root / "_staging"
-        if self._format.exists():
-            check_format(self._description()["version"], root)
+        check_format(self._description()["version"], root)
+        with suppress(PermissionError):  # an account that may only read still sees whole days
+            self.finish_pending()
 
     def _description(self) -> dict[str, Any]:
-        return json.loads(self._format.read_text(encoding="utf-8"))
+        if not self._format.exists():
+            return {"version": FORMAT_VERSION}
+        with suppress(ValueError, KeyError, TypeError):
+            found = json.loads(self._format.read_text(encoding="utf-8"))
+            return found | {"version": int(found["version"])}
+        raise EvenfeedError(f"{self._format} is damaged. Restore it from a backup.")
+
+    def _describe(self, **facts: str) -> None:
+        files.write_text(self._format, json.dumps(self._description() | facts))
 
     @property
     def timezone(self) -> str | None:
         """The zone whose midnights divide the days. None before the first ingest."""
-        return self._description()["timezone"] if self._format.exists() else None
+        return self._description().get("timezone")
 
     def fix_timezone(self, timezone: str) -> None:
         if self.timezone is None:
-            files.write_text(self._format, json.dumps({"version": FORMAT_VERSION, "timezone": timezone}))
+            self._describe(timezone=timezone)
+
+    @property
+    def open_from(self) -> date:
+        """The first day that still takes late data. `prune` has removed what earlier ones would need."""
+        return date.fromisoformat(self._description().get("open_from", str(date.min)))
+
+    def close_before(self, day: date) -> None:
+        self._describe(open_from=str(max(day, self.open_from)))
 
     def folder(self, table: str, day: date | None = None) -> Path:
         return self.root / table / f"day={day}" if day else self.root / table
@@ -59,33 +83,42 @@ class Lake:
     def days(self, table: str) -> list[date]:
         return sorted(date.fromisoformat(path.name[4:]) for path in self.folder(table).glob("day=*"))
 
+    def _parts(self, table: str, days: Days) -> list[tuple[date | None, Path]]:
+        chosen = days if TABLES[table].daily and days is not None else self.units(table)
+        return [(day, path) for day in chosen for path in sorted(self.folder(table, day).glob("*.parquet"))]
+
     def paths(self, table: str, days: Days = None) -> list[Path]:
-        if not TABLES[table].daily:
-            return sorted(self.folder(table).glob("*.parquet"))
-        days = self.days(table) if days is None else days
-        return [path for day in days for path in sorted(self.folder(table, day).glob("*.parquet"))]
+        return [integrity.require_whole(path) for _, path in self._parts(table, days)]
 
     def stamp(self, table: str, days: Days = None) -> str:
         """A short text that changes whenever these days are published again."""
-        names = " ".join(path.name for path in self.paths(table, days))
+        names = " ".join(_first_name(path) for _, path in self._parts(table, days))
         return hashlib.sha256(names.encode()).hexdigest()[:16]
 
     def dataset(self, table: str, days: Days = None) -> ds.Dataset:
         """The rows, unread, for a caller that streams or filters them."""
-        return ds.dataset(
-            [str(path) for path in self.paths(table, days)],
+        parts = self._parts(table, days)
+        return ds.FileSystemDataset.from_paths(
+            [str(integrity.require_whole(path).absolute()) for _, path in parts],
             schema=TABLES[table].full_schema,
-            format="parquet",
-            partitioning=ds.partitioning(pa.schema({"day": DATE}), flavor="hive"),
-            partition_base_dir=str(self.folder(table)),
+            format=_PARQUET,
+            filesystem=pyarrow.fs.LocalFileSystem(),
+            partitions=[ds.field("day") == day if day else ds.scalar(True) for day, _ in parts],
         )
 
     def read(self, table: str, days: Days = None, columns: list[str] | None = None) -> pa.Table:
-        return self.dataset(table, days).to_table(columns=columns)
+        try:
+            return self.dataset(table, days).to_table(columns=columns)
+        except (pa.ArrowException, OSError) as error:
+            raise integrity.explain(error) or error from None
 
     def lock(self, name: str) -> AbstractContextManager[Any]:
         """Wait until no other process holds the lock of this name."""
-        return files.lock(self.root / "_locks" / name)
+        return files.awaited_lock(self.root / "_locks" / name)
+
+    def in_use(self, alone: bool = False) -> AbstractContextManager[Any]:
+        """Steps share the lake. Whoever removes data takes it `alone`, so that no step writes that data back."""
+        return files.shared_lock(self.root / "_locks" / "in-use", alone)
 
     def scratch(self) -> AbstractContextManager[Path]:
         """A temporary folder that every worker can reach, and that `publish` can take files from."""
@@ -104,7 +137,7 @@ class Lake:
         missing-file error, never a mixture.
         """
         schema = TABLES[table].schema
-        with self.scratch() as folder, self.lock(f"{table}-{day}"):
+        with self.scratch() as folder:
             ready = folder / "ready"
             ready.mkdir()
             parts = sorted(staged.glob("*.parquet")) or [write_part(table, [], folder)]
@@ -113,7 +146,71 @@ class Lake:
                 if found.names != schema.names:
                     raise ValueError(f"{table} needs the columns {schema.names}, not {found.names}")
                 part.rename(ready / f"{number:05d}-{folder.name}.parquet")
-            files.swap_in(ready, self.folder(table, day), self._staging)
+            self._swap_in(ready, table, day)
+
+    def append(self, table: str, staged: Path, day: date | None = None) -> None:
+        """Publish the files in `staged` together with those already there, which are not rewritten."""
+        for path in self.paths(table, [day] if day else None):
+            files.link_or_copy(path, staged / path.name)
+        self.publish(table, staged, day)
+
+    def amend(self, table: str, day: date | None, change: Callable[[pa.RecordBatch], pa.RecordBatch]) -> None:
+        """Rewrite rows and keep their stamp, so that no step that has read them counts as out of date."""
+        with self.scratch() as folder:
+            ready = folder / "ready"
+            ready.mkdir()
+            schema = TABLES[table].schema
+            for path in self.paths(table, [day] if day else None):
+                with _writer(table, ready / f"{_first_name(path)}.{folder.name}.parquet") as writer:
+                    for batch in ds.dataset(path, schema, format=_PARQUET).to_batches(batch_readahead=1):
+                        writer.write_batch(change(batch))
+            self._swap_in(ready, table, day)
+
+    def units(self, table: str) -> Sequence[date | None]:
+        """The parts that are published one at a time: the table's days, or None for the whole."""
+        return self.days(table) if TABLES[table].daily else [None]
+
+    def drop(self, table: str, day: date) -> None:
+        self._swap_in(None, table, day)
+
+    def _swap_in(self, ready: Path | None, table: str, day: date | None) -> None:
+        with self.lock(f"{table}-{day}"):
+            self.replace_folder(self.folder(table, day), ready)
+
+    def replace_folder(self, target: Path, ready: Path | None) -> None:
+        """Put a folder from the scratch area in the place of one of the lake's, or with None take that away."""
+        if ready:
+            files.swap_in(ready, target, self._staging)
+        else:
+            files.retire(target, self._staging)
+
+    def sweep(self, at_once: bool = False) -> None:
+        """Delete debris. What was replaced or dropped in the last seconds waits for its readers, unless `at_once`."""
+        files.sweep(self._staging, at_once)
+
+    def finish_pending(self) -> None:
+        """Swap in what a committed draft has yet to. Doing so twice is harmless."""
+        if not self.pending.exists():
+            return
+        with self.lock("pending"):
+            if not self.pending.exists():
+                return
+            for change in json.loads((self.pending / PLAN).read_text(encoding="utf-8")):
+                table, day = change["table"], change["day"] and date.fromisoformat(change["day"])
+                staged = self.pending / change["folder"]
+                # After a swap the folder is gone, or holds the files that it replaced.
+                if staged.exists() and sorted(path.name for path in staged.iterdir()) == change["files"]:
+                    self._swap_in(staged if change["files"] else None, table, day)
+            self.replace_folder(self.pending, None)
+
+
+def _first_name(path: Path) -> str:
+    """The name that a file was published under, which `amend` adds to."""
+    return path.name.partition(".")[0]
+
+
+def _writer(table: str, path: Path) -> pq.ParquetWriter:
+    return pq.ParquetWriter(path, TABLES[table].schema, compression="zstd", write_page_checksum=True)
 
 
 def write_part(table: str, rows: Rows, folder: Path) -> Path:
@@ -122,5 +219,6 @@ def write_part(table: str, rows: Rows, folder: Path) -> Path:
     if not isinstance(rows, pa.Table):
         rows = pa.Table.from_pylist(list(rows), schema)
     path = folder / f"{sum(1 for _ in folder.iterdir()):05d}-{uuid.uuid4().hex}.parquet"
-    pq.write_table(rows.select(schema.names).cast(schema), path, compression="zstd")
+    with _writer(table, path) as writer:
+        writer.write_table(rows.select(schema.names).cast(schema))
     return path

@@ -9,8 +9,9 @@ import pytest
 from support import SMALL, article, cli, reopen, rows, write
 
 from evenfeed.jobs import catalogue
-from evenfeed.jobs.ingest import articles, sentiment, sources
+from evenfeed.jobs.ingest import sentiment, sources, staging
 from evenfeed.jobs.ingest.job import ingest
+from evenfeed.jobs.settings import Settings
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 
@@ -36,10 +37,10 @@ BAD = {
     (7, "U1", NOON, "", "N1-2"): "-0 or -1",
     (8, "U1", "2/30/2019 1:05:00 PM", "", "N1-1"): "not a real one",
     (9, "U1", NOON, "N1-1"): "expected 5 columns, found 4",
-    (10, "", NOON, "", "N1-1"): "no reader id",
+    (10, "__fallback__", NOON, "", "N1-1"): "Evenfeed's own",
     (11, "U1", NOON, "N1", ""): "no candidates",
     (12, "U1", "1/1/2999 1:00:00 AM", "", "N1-1"): "future",
-    (13, "U1", "11/10/2019 13:05", "", "N1-1"): "date_order",
+    (13, "U1", NOON, "", "N1-1 -1"): "-0 or -1",
     (2, "null", NOON, "", "N3-1 N1-0"): "same impression id",
 }
 
@@ -122,6 +123,13 @@ def test_late_files_correct_their_own_day_only(workspace, tmp_path):
     assert found == [("U1", ["NA"]), ("U3", ["N1"]), ("null", ["N1"])]
     assert workspace.lake.stamp("impressions", [date(2019, 11, 13)]) == other_day
 
+    # Each line that the retracted file had beaten comes back, whether it was corrected or found a duplicate.
+    ingest(workspace, [], retract=[str(tmp_path / "a.tsv")])
+    found = rows(workspace, "SELECT user_id, clicks FROM impressions ORDER BY 1")
+    assert found == [("U1", ["NA"]), ("U3", ["N1"]), ("U4", ["N9"]), ("null", None)]
+    assert workspace.lake.days("exposures") == [date(2019, 11, 9), date(2019, 11, 13)]
+    assert ingest(workspace, [tmp_path / "a.tsv"])[0].stored == 0
+
 
 def test_an_edited_title_is_one_row_and_earlier_nights_keep_the_old_one(workspace, tmp_path):
     write(tmp_path / "in/2019-11-09/news.tsv", [article("N1", "A good day"), article("N2", "Same")])
@@ -135,10 +143,12 @@ def test_an_edited_title_is_one_row_and_earlier_nights_keep_the_old_one(workspac
     assert titles == ["A good day", "A good day", "A bad day"]
 
 
-def test_a_known_title_is_not_scored_again(spark):
-    known = spark.sql("SELECT 'A good day' AS title, -0.9D AS sentiment")
-    new = spark.sql("SELECT explode(array('A good day', 'A great day')) AS title")
-    assert dict(articles.with_sentiment(new, known).collect()) == {"A good day": -0.9, "A great day": 0.6249}
+def test_a_known_title_is_not_scored_again(workspace, tmp_path):
+    ingest(workspace, [write(tmp_path / "a/news.tsv", [article("N1", "A good day")])])
+    (revision,) = workspace.lake.read("article_revisions").to_pylist()
+    workspace.lake.write("article_revisions", [revision | {"sentiment": -0.9}])
+    ingest(workspace, [write(tmp_path / "b/news.tsv", [article("N2", "A good day"), article("N3", "A great day")])])
+    assert rows(workspace, "SELECT sentiment FROM articles ORDER BY news_id") == [(-0.9,), (-0.9,), (0.6249,)]
 
 
 def test_days_follow_the_workspace_zone_which_is_then_fixed(workspace, tmp_path):
@@ -208,9 +218,9 @@ def saved_as(form, path, table, header):
     ids=["behaviors", "news"],
 )
 def test_a_file_as_people_save_it_is_the_same_delivery(tmp_path, form, table, header):
-    clean, _ = sources.examine(sources.Source(write(tmp_path / "clean.tsv", table)), "utf-8")
+    clean = staging.examine(sources.Source(write(tmp_path / "clean.tsv", table)), Settings())
     (source,) = sources.find([saved_as(form, tmp_path / "saved.tsv", table, header)])
-    saved, _ = sources.examine(source, "utf-8")
+    saved = staging.examine(source, Settings())
     assert (saved.id, saved.kind, saved.lines) == (clean.id, clean.kind, len(table))
 
 

@@ -1,53 +1,86 @@
-"""From lines of `news.tsv` to dated revisions of articles."""
+"""Merging parsed articles into their dated revisions, each with a sentiment that is supplied, VADER's or none."""
 
-from pyspark.sql import DataFrame, Window
-from pyspark.sql import functions as F
+from collections.abc import Callable
 
-from evenfeed.jobs.ingest.impressions import stripped
-from evenfeed.jobs.ingest.sentiment import score_titles
+import pyarrow as pa
+import pyarrow.dataset as ds
 
-_CONTENT = ("title", "category", "subcategory", "published_at")
+from evenfeed.jobs.ingest.database import Database
+from evenfeed.jobs.ingest.language import ENGLISH
+from evenfeed.jobs.ingest.ledger import Ledger
 
+# A line that repeats a revision is not stored again, but its delivery is noted, and inherits the revision if the
+# first is retracted. A site may send its whole catalogue every day, so only the latest few are noted.
+_CONFIRMATIONS = 10
 
-def parse(lines: DataFrame) -> DataFrame:
-    """Each line as an article, or with the `reason` that it cannot be one."""
-    fields = F.col("fields")
-    news_id = stripped(F.get(fields, 0))
-    # Editors strip the empty columns from the end of a line, so only the first four must be there.
-    width = F.greatest(F.size(F.split(F.rtrim("text", F.lit("\t ")), "\t")), F.least(F.size(fields), F.lit(8)))
-    reason = (
-        F.when(~width.between(4, 8), F.format_string("expected 8 columns, found %d", width))
-        .when(news_id == "", "no article id")
-        .when(news_id.contains(" "), "the article id has a space in it")
+_RETRACT = """
+    WITH revised AS (
+        SELECT *, list_filter([delivery] || confirmed_by, lambda one: NOT list_contains($gone::TEXT[], one)) AS owners
+        FROM revisions
     )
-    return lines.withColumn("fields", F.split("text", "\t")).select(
-        "delivery",
-        "line",
-        reason.alias("reason"),
-        "text",
-        news_id.alias("news_id"),
-        stripped(F.get(fields, 3)).alias("title"),
-        F.nullif(stripped(F.get(fields, 1)), F.lit("")).alias("category"),
-        F.nullif(stripped(F.get(fields, 2)), F.lit("")).alias("subcategory"),
-        F.lit(None).cast("timestamp").alias("published_at"),
-        F.coalesce(F.get(fields, 5).startswith("simulated:"), F.lit(False)).alias("simulated"),
+    SELECT revised.* EXCLUDE (owners) REPLACE (owners[1] AS delivery, owners[2:] AS confirmed_by)
+    FROM revised WHERE len(owners) > 0
+"""
+
+# A `duplicate` says the same as the revision before it.
+_JUDGED = """
+    WITH every_line AS (
+        SELECT *, false AS new FROM revisions
+        UNION ALL BY NAME
+        SELECT parsed.* EXCLUDE (reason, day) REPLACE (coalesce(parsed.language, files.language) AS language),
+            dated, sequence, true AS new, if(sentiment IS NULL, NULL, 'supplied') AS sentiment_source
+        FROM parsed JOIN files USING (delivery) WHERE reason = 0
+    ), compared AS (
+        SELECT *, to_json((
+            title, category, subcategory, language, published_at, expires_at,
+            if(sentiment_source = 'supplied', sentiment, NULL)
+        )) AS content, new AND content IS NOT DISTINCT FROM lag(content) OVER in_order AS duplicate
+        FROM every_line WINDOW in_order AS (PARTITION BY news_id ORDER BY dated, sequence, line)
     )
+    SELECT * EXCLUDE (content),
+        count_if(NOT duplicate) OVER (PARTITION BY news_id ORDER BY dated, sequence, line) AS revision
+    FROM compared
+"""
 
-
-def settle(stored: DataFrame, parsed: DataFrame) -> DataFrame:
-    """The usable lines with a `verdict`: a `duplicate` says the same as the revision before it."""
-    both = stored.withColumn("new", F.lit(False)).unionByName(
-        parsed.withColumn("new", F.lit(True)), allowMissingColumns=True
+_FOR_VADER = f"""
+    new AND NOT duplicate AND sentiment IS NULL AND coalesce(regexp_matches(language, '{ENGLISH}'), true)
+"""
+_KNOWN = """
+    SELECT title, language IS NOT NULL AS english, min(sentiment) AS score
+    FROM judged_articles WHERE sentiment_source = 'vader' GROUP BY ALL
+"""
+_UNSCORED = f"""
+    SELECT title, language IS NOT NULL AS english FROM judged_articles WHERE {_FOR_VADER}
+    EXCEPT SELECT title, english FROM ({_KNOWN})
+"""
+_REVISIONS = f"""
+    WITH confirmations AS (
+        SELECT news_id, revision, list(delivery ORDER BY sequence) AS confirmers
+        FROM (SELECT DISTINCT news_id, revision, delivery, sequence FROM judged_articles WHERE duplicate) GROUP BY ALL
     )
-    content = F.struct(*_CONTENT)
-    previous = F.lag(content).over(Window.partitionBy("news_id").orderBy("dated", "sequence", "line"))
-    verdict = F.when(content.eqNullSafe(previous), "duplicate").otherwise("stored")
-    return both.withColumn("verdict", verdict).where("new").select(*parsed.columns, "verdict")
+    SELECT one.* REPLACE (
+        coalesce(sentiment, score) AS sentiment,
+        coalesce(sentiment_source, if(score IS NULL, NULL, 'vader')) AS sentiment_source,
+        (coalesce(confirmed_by, []) || coalesce(confirmers, []))[-{_CONFIRMATIONS}:] AS confirmed_by
+    )
+    FROM (SELECT *, if({_FOR_VADER}, title, NULL) AS to_score FROM judged_articles WHERE NOT duplicate) AS one
+    LEFT JOIN confirmations USING (news_id, revision)
+    LEFT JOIN (FROM ({_KNOWN}) UNION ALL FROM scored) AS scores
+        ON scores.title = to_score AND english = (language IS NOT NULL)
+    ORDER BY news_id, revision
+"""
 
 
-def with_sentiment(revisions: DataFrame, stored: DataFrame) -> DataFrame:
-    """Adds `sentiment`. VADER runs once for each title that no stored revision has."""
-    known = stored.groupBy("title").agg(F.first("sentiment").alias("sentiment"))
-    unscored = revisions.select("title").distinct().join(known, "title", "left_anti")
-    workers = revisions.sparkSession.sparkContext.defaultParallelism
-    return revisions.join(known.unionByName(score_titles(unscored.repartition(workers))), "title", "left")
+def retract(db: Database, deliveries: list[str]) -> None:
+    db.write("article_revisions", None, _RETRACT, revisions=db.lake.dataset("article_revisions"), gone=deliveries)
+
+
+def add(
+    db: Database, ledger: Ledger, parsed: ds.Dataset, files: pa.Table, score: Callable[[pa.Table], pa.Table]
+) -> None:
+    """`files` has each delivery's `dated`, `sequence` and `language`. `score` gets each new title once."""
+    db.keep("judged_articles", _JUDGED, revisions=db.lake.dataset("article_revisions"), parsed=parsed, files=files)
+    tally = """SELECT delivery, NULL::DATE AS day, if(duplicate, 'duplicate', 'stored') AS verdict, count(*) AS lines
+        FROM judged_articles WHERE new GROUP BY ALL"""
+    ledger.count(db.select(tally))
+    db.write("article_revisions", None, _REVISIONS, scored=score(db.select(_UNSCORED)))

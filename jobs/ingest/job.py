@@ -1,5 +1,6 @@
 """The ingest step: every line read is stored, recognised as a duplicate, or kept in `rejects`."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -7,11 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from evenfeed.jobs import progress
-from evenfeed.jobs.ingest import sources
-from evenfeed.jobs.ingest.sources import Delivery
+from evenfeed.jobs.ingest import sources, staging
+from evenfeed.jobs.ingest.sources import Source
+from evenfeed.jobs.ingest.staging import Delivery
+from evenfeed.jobs.ingest.store import store
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.sql.engine import select
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,46 +32,104 @@ class Receipt:
     days: list[date]
     """The days that its lines fall on. Empty for a file that was delivered before."""
     first_reject: str | None
+    forgotten: int = 0
+    """Those of the rejected lines that are a forgotten reader's."""
 
     @property
     def unusable(self) -> bool:
-        return self.rejected == self.lines > 0
+        return self.rejected == self.lines > self.forgotten
 
 
-def ingest(workspace: Workspace, paths: Sequence[Path]) -> list[Receipt]:
-    """Store the logs and articles in these files and folders. A file delivered before changes nothing."""
-    lake, encoding = workspace.lake, workspace.settings.input.encoding
-    found = [source for source in sources.find(paths) if not source.path.is_relative_to(lake.root)]
-    if not found:
-        raise EvenfeedError(f"There is no behaviors.tsv or news.tsv in {', '.join(map(str, paths))}.")
+def data_files(paths: Sequence[Path], lake: Path) -> list[Source]:
+    """What an ingest of these files and folders reads."""
+    own = (lake, lake.with_name("export"))
+    found = [source for source in sources.find(paths) if not any(map(source.path.is_relative_to, own))]
+    others = [path for path in sources.passed_over(paths) if not any(map(path.is_relative_to, own))]
+    if others:
+        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
+        log.warning("Not read, since the name is not that of a data file: %s%s", ", ".join(map(str, others[:3])), more)
+    if paths and not found:
+        raise EvenfeedError(f"There is no CSV, TSV, JSON Lines or Parquet file in {', '.join(map(str, paths))}.")
+    return found
+
+
+def ingest(
+    workspace: Workspace, paths: Sequence[Path], replace: bool = False, retract: Sequence[str] = ()
+) -> list[Receipt]:
+    """Store the logs and articles in these files and folders. A file delivered before changes nothing.
+
+    With `replace`, each file takes the place of its own earlier delivery. `retract` names others to take out.
+    """
+    lake = workspace.lake
+    found = data_files(paths, lake.root)
     with lake.lock("ingest"), lake.scratch() as scratch:
+        lake.finish_pending()
+        if lake.timezone not in (None, workspace.settings.timezone):
+            raise EvenfeedError(f"Another ingest has just fixed the time zone as {lake.timezone}. Run this one again.")
+        earlier = lake.read("deliveries").to_pylist()
+        retracted = {key for name in retract for key in _named(earlier, name)}
         # A file with no usable line is read again, because a setting may have been the cause.
-        known = {row["delivery"] for row in lake.read("deliveries").to_pylist() if row["lines"] > row["rejected"]}
+        known = {row["delivery"] for row in earlier if row["lines"] > row["rejected"] - row["forgotten"]}
+        barred = set(lake.read("retractions")["delivery"].to_pylist()) | retracted
         delivered: list[Delivery] = []
         new: dict[str, Delivery] = {}
         for source in progress.track(found, "Reading files", len(found)):
-            delivery, layout = sources.examine(source, encoding)
+            delivery = staging.examine(source, workspace.settings, scratch)
             delivered.append(delivery)
-            if delivery.lines and delivery.id not in known and delivery.id not in new:
-                sources.stage(delivery, encoding, layout, scratch / delivery.kind)
+            if delivery.id not in new and (replace or delivery.id not in known | barred):
                 new[delivery.id] = delivery
-        counts: list[dict[str, Any]] = []
-        if new:
-            from evenfeed.jobs.ingest.store import store  # Spark starts only when there is something new
+            elif delivery.staged:
+                delivery.staged.unlink()
+            if delivery.id in barred and not replace:
+                log.warning("%s was retracted, and stays out. Add --replace to bring it back.", source)
+        retracted |= {row["delivery"] for row in earlier if row["delivery"] in new}
+        if replace:
+            retracted |= _replaced(earlier, delivered, needed=not retract and barred.isdisjoint(new))
+        counts = store(workspace, list(new.values()), retracted, scratch) if new or retracted else []
+        for key, name in {row["delivery"]: row["source"] for row in earlier if row["delivery"] in retracted}.items():
+            if key not in new:
+                log.info("Retracted delivery %s of %s", key, name)
+        return [
+            _receipt(workspace, delivery, [row for row in counts if new.get(row["delivery"]) is delivery])
+            for delivery in delivered
+        ]
 
-            counts = store(workspace, list(new.values()), scratch)
-    return [
-        _receipt(workspace, delivery, [row for row in counts if new.get(row["delivery"]) is delivery])
-        for delivery in delivered
-    ]
+
+def _named(earlier: list[dict[str, Any]], name: str) -> set[str]:
+    """The delivery with that id, or the one from that file."""
+    path = str(Source(sources.full_path(Path(name))))
+    found = {row["delivery"] for row in earlier if name == row["delivery"] or path == row["source"]}
+    if len(found) != 1:
+        raise EvenfeedError(
+            f"{name} is the id or the file of {len(found) or 'no'} deliveries. Name one by its id, which this shows: "
+            'evenfeed query "SELECT delivery, source, day, lines FROM deliveries"'
+        )
+    return found
+
+
+def _replaced(earlier: list[dict[str, Any]], delivered: list[Delivery], needed: bool) -> set[str]:
+    """For each file, the delivery of the same content, or else the last from its path.
+
+    Never all from its path: a site may write each day's log over the last.
+    """
+    ids = {row["delivery"] for row in earlier}
+    last = {row["source"]: row["delivery"] for row in sorted(earlier, key=lambda row: row["sequence"])}
+    found = {one.id if one.id in ids else last.get(str(one.source), "") for one in delivered} - {""}
+    if needed and not found:
+        raise EvenfeedError(
+            f"Nothing was delivered from {delivered[0].source} before, so there is nothing to replace. "
+            "If the earlier file had another name, give that with --retract."
+        )
+    return found
 
 
 def _receipt(workspace: Workspace, delivery: Delivery, counts: list[dict[str, Any]]) -> Receipt:
-    stored, rejected = (sum(row[column] for row in counts) for column in ("stored", "rejected"))
+    stored, rejected, forgotten = (sum(row[column] for row in counts) for column in ("stored", "rejected", "forgotten"))
     days = sorted(row["day"] for row in counts if row["day"])
-    duplicates = delivery.lines - stored - rejected
+    duplicates = sum(row["duplicates"] for row in counts) if counts else delivery.lines
     first = None
     if rejected:
         query = "SELECT arg_min('Line ' || line || ': ' || reason, line) FROM rejects WHERE delivery = $id"
         first = select(query, rejects=workspace.lake.dataset("rejects"), id=delivery.id)[0][0].as_py()
-    return Receipt(str(delivery.source), delivery.kind, delivery.lines, stored, duplicates, rejected, days, first)
+    source = str(delivery.source)
+    return Receipt(source, delivery.kind, delivery.lines, stored, duplicates, rejected, days, first, forgotten)

@@ -1,125 +1,160 @@
-"""Telling MIND's two files apart, and undoing what a spreadsheet or an editor did to them."""
+"""What a file holds, told from the names of its columns."""
 
-import csv
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Literal
 
+import pyarrow as pa
+
+from evenfeed.jobs.ingest.sources import Source
+from evenfeed.jobs.settings import Settings
 from evenfeed.lake.errors import EvenfeedError
 
-Kind = Literal["behaviors", "news"]
+Kind = Literal["behaviors", "events", "clicks", "views", "news"]
+Places = dict[str, int]
+"""Where each of Evenfeed's columns stands among a file's."""
 
-# MIND's columns in their order, each with the names that a header may give it.
-_COLUMNS: dict[Kind, list[set[str]]] = {
-    "behaviors": [
-        {"impressionid", "impression", "impid", "imprid", "id"},
-        {"userid", "user", "uid"},
-        {"time", "timestamp", "datetime"},
-        {"history", "clickhistory", "userclickhistory"},
-        {"impressions", "candidates", "impressionnews", "impressionlog"},
-    ],
-    "news": [
-        {"newsid", "id", "nid", "itemid", "articleid"},
-        {"category", "vertical"},
-        {"subcategory", "subvertical"},
-        {"title", "headline"},
-        {"abstract"},
-        {"url"},
-    ],
+LISTS = ("history", "candidates", "clicks", "times")
+# The usual names of each column, the likeliest first, with only their letters and digits. EB-NeRD's are among them.
+_NAMES = {
+    "impression_id": "impressionid impression impid imprid requestid displayid slateid",
+    "user_id": "userid readerid user reader uid visitorid visitor customerid memberid subscriberid",
+    "time": "time timestamp datetime impressiontime eventtime eventtimestamp shownat ts clicktime clickedat "
+    "viewtime viewedat timeutc timestamputc createdat date",
+    "date": "date day",
+    "news_id": "newsid articleid itemid contentid storyid nid article item",
+    "clicked": "clicked click isclick isclicked wasclicked label clicks eventtype event",
+    "history": "history clickhistory userclickhistory articleidfixed",
+    "times": "impressiontimefixed",
+    "candidates": "impressions candidates impressionnews impressionlog articleidsinview",
+    "clicks": "articleidsclicked clicks",
+    "title": "title headline",
+    "category": "categorystr category section vertical",
+    "subcategory": "subcategory subsection subvertical",
+    "published_at": "publishedat published publishedtime publishtime publicationtime publisheddate publishdate "
+    "publicationdate pubdate datepublished createdat date",
+    "expires_at": "expiresat expires expiry expiryat expirytime expirydate expirationtime expirationdate expiration "
+    "validuntil",
+    "language": "language lang locale",
+    "sentiment": "sentiment sentimentscore",
+    "sentiment_label": "sentimentlabel",
+    "url": "url",
 }
-_NEEDED: dict[Kind, tuple[int, ...]] = {"behaviors": (0, 1, 2, 3, 4), "news": (0, 3)}
-_TIME = re.compile(r"\s*\d{1,4}[/.-]\d{1,2}[/.-]\d{1,4}[ T]+\d{1,2}:\d\d")
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
-_BREAKS = str.maketrans("\t\n", "  ")
-_TITLE_LINES = 10
-
-csv.field_size_limit(2**24)
+_PAGE = ("impression_id", "user_id", "time")
+_ABOUT = ("category", "subcategory", "published_at", "expires_at", "language", "sentiment", "sentiment_label", "url")
 
 
 @dataclass(frozen=True)
 class Layout:
     kind: Kind
-    separator: str
-    quoted: bool
-    header_line: int = 0
-    """How many lines that are not blank come before the data."""
-    columns: tuple[int | None, ...] | None = None
-    """Where each of MIND's columns stands, if a header puts them in another order."""
+    form: str
+    """The format in words."""
+    names: Sequence[str]
+    places: Places
+    batches: Callable[[], Iterator[pa.Table]]
+    """The rows as text, by Evenfeed's column names, with `line`, and the `fault` and `text` of a malformed one."""
 
-    def lines(self, stream: Iterable[str]) -> Iterator[tuple[int, str]]:
-        """Each record's line number, and its text in MIND's form: tab-separated and unquoted."""
-        records = ((number, text) for number, text in self._records(stream) if text and not text.isspace())
-        above = [next(records, (0, ""))[1] for _ in range(self.header_line)]
-        for number, text in records:
-            if above and text == above[-1]:  # files joined end to end repeat their header
-                continue
-            fields = text.split("\t") if self.columns else []
-            if self.columns and len(fields) > max(column or 0 for column in self.columns):
-                text = "\t".join("" if column is None else fields[column] for column in self.columns)
-            yield number, text
-
-    def _records(self, stream: Iterable[str]) -> Iterator[tuple[int, str]]:
-        lines = (line.removeprefix("\ufeff") for line in stream)
-        if not self.quoted:
-            yield from enumerate((line.rstrip("\n") for line in lines), start=1)
-            return
-        reader = csv.reader(lines, delimiter=self.separator)
-        number = 1
-        for fields in reader:
-            yield number, "\t".join(field.translate(_BREAKS) for field in fields)
-            number = reader.line_num + 1
+    @property
+    def unused(self) -> list[str]:
+        return [name for at, name in enumerate(self.names) if at not in self.places.values() and name.strip()]
 
 
-def detect(name: str, head: list[str], stream: Iterable[str]) -> Layout:
-    """The layout of a file, from its first lines that are not blank and, for quoting, from all of them."""
-    if not head:
-        raise EvenfeedError(f"{name} is empty. Deliver it again, or remove it.")
-    if "\0" in head[0]:
-        raise EvenfeedError(f"{name} is not text. If it is UTF-16, add --set input.encoding=utf-16-le.")
-    separator = max("\t,;|", key=lambda mark: (sum(line.count(mark) >= 3 for line in head), mark == "\t"))
-    if 2 * sum(line.count("\t") >= 3 for line in head) >= len(head):
-        separator = "\t"
-    rows = [text.split("\t") for _, text in Layout("news", separator, quoted=True).lines(head)]
-    kind = _kind(name, rows)
-    quoted = separator != "\t" or _is_quoted(stream if kind == "news" else head)
-    for number, row in enumerate(rows[:_TITLE_LINES], start=1):
-        if columns := _header(kind, row):
-            in_order = columns == tuple(range(len(columns))) and (kind == "news" or len(row) == len(columns))
-            return Layout(kind, separator, quoted, number, None if in_order else columns)
-    return Layout(kind, separator, quoted)
+def _bare(name: str) -> str:
+    """The name without its case, punctuation, or a remark such as "(ms)"."""
+    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)\s*[(\[][^()\[\]]*[)\]]\s*$", "", name[:200]).casefold())
 
 
-def _header(kind: Kind, row: list[str]) -> tuple[int | None, ...] | None:
-    names = [re.sub(r"[^a-z]", "", field.lower()) for field in row]
-    columns = tuple(next((at for at, name in enumerate(names) if name in known), None) for known in _COLUMNS[kind])
-    return columns if all(columns[needed] is not None for needed in _NEEDED[kind]) else None
+def recognise(names: Sequence[str], settings: Settings) -> Places:
+    """The columns that have a name from the settings, or else a usual one."""
+    bare = [_bare(name) for name in names]
+    own = {column: [_bare(name) for name in given] for column, given in settings.columns.model_dump().items()}
+    taken = {name for given in own.values() for name in given}
+    places = {}
+    for column, usual in _NAMES.items():
+        known = [*own.get(column, []), *(name for name in usual.split() if name not in taken)]
+        if found := next((name for name in known if name and name in bare), None):
+            places[column] = bare.index(found)
+    # A bare "id" is the row's own: an article's in a table of articles, and a page's where a row is a page.
+    if "id" in bare and "id" not in taken:
+        if "title" in places and "user_id" not in places:
+            places.setdefault("news_id", bare.index("id"))
+        elif "candidates" in places:
+            places.setdefault("impression_id", bare.index("id"))
+    if places.get("date") == places.get("time"):
+        places.pop("date", None)
+    return places
 
 
-def _kind(name: str, rows: list[list[str]]) -> Kind:
-    for kind in _COLUMNS:
-        if any(_header(kind, row) for row in rows[:_TITLE_LINES]):
-            return kind
-    if any(len(row) >= 5 and _TIME.match(row[2]) for row in rows) or "behavio" in Path(name).name.lower():
-        return "behaviors"
-    wide = sum(len(row) == 8 for row in rows)
-    if 2 * wide > len(rows) or "news" in Path(name).name.lower():
-        return "news"
+def classify(source: Source, names: Sequence[str], settings: Settings) -> tuple[Kind, Places]:
+    """The kind of a file with this header, and the columns to read."""
+    found = recognise(names, settings)
+    kind, needed, optional = _shape(source, names, found, settings)
+    if missing := [column for column in needed if column not in found]:
+        mapped = missing[0] in type(settings.columns).model_fields
+        remedy = f"Name it in the settings, as in --set columns.{missing[0]}=NAME." if mapped else "Add it."
+        raise EvenfeedError(f"{source} has no column for {' or '.join(missing)}. {_listed(names)} {remedy}")
+    places = {column: found[column] for column in (*needed, *optional) if column in found}
+    bare = [_bare(name) for name in names]
+    if twice := next((names[at] for at in places.values() if bare.count(bare[at]) > 1), None):
+        raise EvenfeedError(f"{source} has two columns named {twice.strip()!r}. Rename or remove one.")
+    return kind, places
+
+
+def _shape(
+    source: Source, names: Sequence[str], found: Places, settings: Settings
+) -> tuple[Kind, tuple[str, ...], tuple[str, ...]]:
+    """The kind, with the columns that it needs and those that it may have."""
+    if "times" in found:
+        return "views", ("user_id", "history", "times"), ()
+    if "candidates" in found and "user_id" in found:
+        if "clicks" in found or _bare(names[found["candidates"]]) == "articleidsinview":
+            return "events", (*_PAGE, "candidates"), ("date", "clicks")
+        if "clicked" not in found:
+            return "behaviors", (*_PAGE, "history", "candidates"), ("date",)
+    is_log = found.keys() & {"user_id", "impression_id"} or ("clicked" in found and "title" not in found)
+    if not is_log and found.keys() & {"title", "category", "news_id"}:
+        return "news", ("news_id", "title"), _ABOUT
+    named = _named_kind(source, settings)
+    if "clicked" in found and ("impression_id" in found or named not in ("clicks", "views")):
+        return "events", (*_PAGE, "news_id", "clicked"), ("date",)
+    if named == "clicks" and "impression_id" in found:
+        return "clicks", ("impression_id", "news_id"), ("user_id", "time", "date")
+    if named == "events":
+        return "events", (*_PAGE, "news_id"), ("date",)
+    if named or (len(names) == 3 and found.keys() >= {"user_id", "time", "news_id"}):
+        return named or "views", ("user_id", "time", "news_id"), ("date",)
+    if found.keys() & {"user_id", "impression_id"}:
+        raise EvenfeedError(
+            f"{source} has no column for clicked, so its rows could be articles shown, clicks or page views. "
+            f"{_listed(names)} Name that column with --set columns.clicked=NAME, or name the file in one of "
+            "input.shown_files, input.click_files and input.view_files."
+        )
     raise EvenfeedError(
-        f"{name} is neither MIND's behaviors.tsv (impression id, reader, time, history, candidates) nor its "
-        "news.tsv (id, category, subcategory, title and four more columns). Move it away, or give it a header."
+        f"{source} is neither a log nor a table of articles. {_listed(names)} A log needs a header with "
+        "impression_id, user_id, time, news_id and clicked, and articles need news_id and title. Give your own "
+        "names under [columns] in the settings, or move the file away."
     )
 
 
-def _is_quoted(lines: Iterable[str]) -> bool:
-    """MIND has no quoting. A file has it only if every quote fits CSV's rules, and some field needed them."""
-    needed = False
-    for line in lines:
-        if '"' in line:
-            for at, field in enumerate(line.rstrip("\n").split("\t")):
-                if '"' in field:
-                    if not _QUOTED.fullmatch(field):
-                        return False
-                    needed = needed or at == 0 or '"' in field[1:-1]
-    return needed
+def _named_kind(source: Source, settings: Settings) -> Kind | None:
+    """The one kind that the file's name stands for, or else the nearest of the two folders above it."""
+    given = settings.input
+    patterns: dict[Kind, list[str]] = {
+        "events": given.shown_files,
+        "clicks": given.click_files,
+        "views": given.view_files,
+    }
+    for name in reversed(Path(str(source).lower()).parts[-3:]):
+        kinds = [kind for kind, globs in patterns.items() if any(fnmatch(name, glob.lower()) for glob in globs)]
+        # A name given in full beats a pattern that happens to fit it.
+        kinds = [kind for kind in kinds if name in map(str.lower, patterns[kind])] or kinds
+        if kinds:
+            return kinds[0] if len(kinds) == 1 else None
+    return None
+
+
+def _listed(names: Sequence[str]) -> str:
+    return f"Its columns are: {', '.join(name.strip()[:40] for name in names[:30])}."

@@ -8,6 +8,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
+from evenfeed.jobs.ingest.language import leaning
+
 # VADER's time grows with the square of the length. MIND's longest title has 251 characters.
 _SCORED_CHARACTERS = 400
 # VADER knows "isn't" as a negation, but not with a curly apostrophe, and it strips only ASCII punctuation.
@@ -32,11 +34,12 @@ def compound(title: str) -> float | None:
 
 
 def score_titles(titles: DataFrame) -> DataFrame:
-    """Adds `sentiment` to a frame with the one column `title`."""
+    """Adds a `score` to each `title` that is said to be `english`, or does not look otherwise."""
 
     def score(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            scores = [compound(title) for title in batch["title"].to_pylist()]
-            yield batch.append_column("sentiment", pa.array(scores, pa.float64()))
+            pairs = zip(batch["title"].to_pylist(), batch["english"].to_pylist(), strict=True)
+            scores = [compound(title) if english or leaning(title) >= 0 else None for title, english in pairs]
+            yield batch.append_column("score", pa.array(scores, pa.float64()))
 
-    return titles.mapInArrow(score, "title string, sentiment double")
+    return titles.mapInArrow(score, "title string, english boolean, score double")

@@ -1,165 +1,235 @@
-"""Parsing staged lines with Spark, and publishing the tables. `deliveries` goes last, and marks the end."""
+"""Storing deliveries and retracting earlier ones. Every table changes together, or none does."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
-from datetime import date
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, date, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import pyarrow as pa
+import pyarrow.dataset as ds
 
-from evenfeed.jobs import catalogue, progress, spark
-from evenfeed.jobs.ingest import articles, impressions
-from evenfeed.jobs.ingest.sources import LINES, Delivery
+from evenfeed.jobs import catalogue, forgotten, progress
+from evenfeed.jobs.ingest import articles, assembly, events, exposures, pages, staging
+from evenfeed.jobs.ingest.database import Database, database
+from evenfeed.jobs.ingest.ledger import FORGOTTEN, Ledger
+from evenfeed.jobs.ingest.staging import Delivery
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.lake.draft import drafting
 from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.schemas import COUNT, DATE, TEXT
 
-_CONFLICT = "an earlier line of this file has the same impression id, reader and time, but other content"
-_USABLE = "reason IS NULL"
+if TYPE_CHECKING:
+    from evenfeed.jobs.ingest.spark_jobs import Parsed
+
+log = logging.getLogger(__name__)
+
+Row = dict[str, Any]
+
+_REFUSED = """
+    SELECT delivery, line, max(day) AS day, ($reasons::TEXT[])[min(reason) + 1] AS reason
+    FROM parsed WHERE reason > 0 GROUP BY delivery, line
+"""
+_UNSCORED = """
+    SELECT delivery, count(*) AS titles, count_if(sentiment IS NULL) AS unscored FROM revisions
+    WHERE title <> '' AND list_contains($ids, delivery) GROUP BY ALL HAVING unscored > $allowed * titles
+"""
 
 
-@dataclass(frozen=True)
-class _Outcome:
-    verdicts: Counter[tuple[str, date | None, str]]
-    """Lines by delivery, day and verdict."""
-    rejects: DataFrame
+def store(workspace: Workspace, new: list[Delivery], retracted: set[str], scratch: Path) -> list[Row]:
+    """Returns the new rows of `deliveries`. A delivery that is both new and retracted is read afresh."""
+    before = workspace.lake.read("deliveries").to_pylist()
+    gone = [row for row in before if row["delivery"] in retracted]
+    sequence = {row["delivery"]: row["sequence"] for row in before if row["lines"] > row["rejected"]}
+    first = max((row["sequence"] for row in before), default=0) + 1
+    sequence = {one.id: number for number, one in enumerate(new, start=first)} | sequence
+    parsed = _parse(workspace, new, scratch)
 
-
-def store(workspace: Workspace, deliveries: list[Delivery], scratch: Path) -> list[dict[str, Any]]:
-    """Returns the new rows of `deliveries`. Rows that an interrupted attempt left behind are replaced."""
-    lake = workspace.lake
-    by_id = {delivery.id: delivery for delivery in deliveries}
-    earlier = [row for row in lake.read("deliveries").to_pylist() if row["delivery"] not in by_id]
-    first = max((row["sequence"] for row in earlier), default=0) + 1
-    sequence = {delivery.id: number for number, delivery in enumerate(deliveries, start=first)}
-
-    outcomes = []
-    if (scratch / "behaviors").exists():
-        with progress.working("Storing impressions"):
-            outcomes.append(_store_impressions(workspace, by_id, sequence, scratch))
-    if (scratch / "news").exists():
-        logged = [(by_id[key], day) for outcome in outcomes for key, day, _ in outcome.verdicts if day]
-        dates = {one.id: _revision_date(workspace, one, logged) for one in deliveries if one.kind == "news"}
-        with progress.working("Storing articles and their sentiment"):
-            outcomes.append(_store_articles(workspace, dates, sequence, scratch))
-    lake.fix_timezone(workspace.settings.timezone)
-    lake.write("articles", catalogue.articles(workspace, date.max))
-
-    verdicts = sum((outcome.verdicts for outcome in outcomes), Counter())
-    rows = _count(by_id, sequence, verdicts)
-    if any(row["rejected"] for row in rows) or lake.dataset("rejects").count_rows():
-        rejects = spark.read(workspace, "rejects").where(~F.col("delivery").isin(*by_id))
-        source = _by_delivery({key: str(delivery.source) for key, delivery in by_id.items()})
-        for outcome in outcomes:
-            rejects = rejects.unionByName(outcome.rejects.withColumn("source", source))
-        spark.publish(workspace, "rejects", rejects)
-    else:
-        lake.write("rejects", [])
-    lake.write("deliveries", earlier + rows)
+    ledger = Ledger()
+    with drafting(workspace.lake) as draft, database(draft) as db, progress.working("Storing"):
+        drafted = replace(workspace, lake=draft)
+        sequences = pa.table(
+            [list(sequence), list(sequence.values())], pa.schema({"delivery": TEXT, "sequence": COUNT})
+        )
+        db.define(sequences=sequences, retracted=pa.table({"delivery": pa.array(retracted, TEXT)}))
+        for one in parsed.values():
+            ledger.refuse(db.select(_REFUSED, parsed=one.rows, reasons=one.reasons))
+        notes = _store_logs(drafted, db, ledger, new, parsed, gone)
+        notes += _store_articles(drafted, db, ledger, new, parsed, gone, sequence, scratch)
+        draft.write("articles", catalogue.articles(drafted, date.max))
+        rows = ledger.rows(new, sequence)
+        _require_replacements(new, rows, gone)
+        _store_rejects(db, ledger, new, scratch, dropping=bool(gone))
+        _note_retractions(drafted, new, gone)
+        draft.write("deliveries", [row for row in before if row["delivery"] not in retracted] + rows)
+        if draft.days("impressions") or draft.days("events") or any(row["stored"] for row in rows):
+            workspace.lake.fix_timezone(workspace.settings.timezone)
+    for note in notes:
+        log.warning("%s", note)
     return rows
 
 
-def _by_delivery(values: dict[str, Any]) -> Column:
-    return F.create_map(*(F.lit(item) for pair in values.items() for item in pair))[F.col("delivery")]
+def _parse(workspace: Workspace, new: list[Delivery], scratch: Path) -> dict[str, "Parsed"]:
+    parsed = {}
+    for family in staging.COLUMNS:
+        if files := [one for one in new if staging.family(one.kind) == family]:
+            from evenfeed.jobs.ingest import spark_jobs  # Spark starts only when there is something new
+
+            with progress.working(f"Parsing {family}"):
+                parsed[family] = spark_jobs.parse_family(workspace, family, files, scratch)
+    return parsed
 
 
-def _tally(frame: DataFrame) -> Counter[tuple[str, date | None, str]]:
-    return Counter({tuple(row[:3]): row[3] for row in frame.groupBy("delivery", "day", "verdict").count().collect()})
+def _days(rows: Sequence[Row], family: str) -> set[date]:
+    return {row["day"] for row in rows if staging.family(row["kind"]) == family and row["day"]}
 
 
-def _store_impressions(
-    workspace: Workspace, by_id: dict[str, Delivery], sequence: dict[str, int], scratch: Path
-) -> _Outcome:
-    lines = spark.read_staged(workspace, scratch / "behaviors", LINES)
-    parsed = spark.checkpoint(impressions.parse(lines, workspace.settings).drop("text"), scratch / "parsed")
-    seen = _tally(parsed.withColumn("verdict", F.col("reason")))
-    _refuse_day_first(by_id, seen)
-    workspace.lake.fix_timezone(workspace.settings.timezone)
-    days = sorted({day for _, day, reason in seen if day and not reason})
+def _store_logs(
+    workspace: Workspace,
+    db: Database,
+    ledger: Ledger,
+    new: list[Delivery],
+    parsed: dict[str, "Parsed"],
+    gone: list[Row],
+) -> list[str]:
+    lake, span = workspace.lake, workspace.settings.lists.history_days
+    usable = parsed["behaviors"].folder / "reason=0" if "behaviors" in parsed else None
+    folders = {date.fromisoformat(path.name[4:]): path for path in usable.glob("day=*")} if usable else {}
+    emptied = _days(gone, "behaviors")
+    merged = {
+        day for day in sorted({*folders, *emptied}) if pages.merge(db, ledger, day, folders.get(day), day in emptied)
+    }
 
-    stored = spark.read(workspace, "impressions", days).where(~F.col("delivery").isin(*sequence))
-    usable = parsed.where(_USABLE).drop("reason")
-    settled = impressions.settle(
-        stored.withColumn("sequence", F.lit(0)), usable.withColumn("sequence", _by_delivery(sequence))
-    )
-    settled = spark.checkpoint(settled, scratch / "settled")
-    verdicts = _tally(settled.where(F.col("line").isNotNull()))
+    touched = _days(gone, "events")
+    for day in touched:
+        events.retract(db, day)
+    if "events" in parsed:
+        named = [{"delivery": one.id, "named_day": one.source.named_day} for one in new]
+        named_days = pa.Table.from_pylist(named, pa.schema({"delivery": TEXT, "named_day": DATE}))
+        touched.update(events.add(db, ledger, parsed["events"].rows, named_days, span))
 
-    losers = settled.where(~F.col("wins"))
-    winners = usable.join(losers, ["delivery", "line"], "left_anti").drop("line")
-    kept = stored.join(losers, ["delivery", "impression_key"], "left_anti")
-    changed = sorted({day for _, day, verdict in verdicts if day and verdict == "stored"})
-    if changed:
-        rows = winners.unionByName(kept).where(F.col("day").isin(changed))
-        spark.publish_days(workspace, "impressions", rows, changed)
-        exposures = impressions.exposures(spark.read(workspace, "impressions", changed))
-        spark.publish_days(workspace, "exposures", exposures, changed)
-
-    for (key, day, reason), count in seen.items():
-        if reason:
-            verdicts[key, day if day in days else None, "rejected"] += count
-    conflicts = settled.where(F.col("verdict") == "conflict").select(
-        "delivery", "line", F.lit(_CONFLICT).alias("reason")
-    )
-    refused = parsed.where(f"NOT ({_USABLE})").select("delivery", "line", "reason").unionByName(conflicts)
-    return _Outcome(verdicts, refused.join(lines, ["delivery", "line"], "inner"))
-
-
-def _refuse_day_first(by_id: dict[str, Delivery], seen: Counter[tuple[str, date | None, str]]) -> None:
-    """In a file with 13/3/2025 and nothing like 3/13/2025, a date such as 12/3/2025 would be misread."""
-    for key in sorted({key for key, _, reason in seen if reason == impressions.DAY_FIRST}):
-        if not any(day and day.day > 12 for other, day, _ in seen if other == key):
-            raise EvenfeedError(
-                f"{by_id[key].source} has dates with the day first, but MIND's have the month first. "
-                'Set input.date_order to "day-first", or to "month-first" to reject those lines.'
-            )
+    # Reads that changed reach the histories of the following days.
+    logged, changed, notes, reach = set(lake.days("events")), set(merged), [], date.min
+    for day in sorted(logged | touched):
+        if day in touched or day in merged:
+            reads_changed, unmatched = assembly.assemble(db, day)
+            reach = day + span * ONE_DAY if reads_changed else reach
+            if unmatched:
+                notes.append(f"{unmatched} clicks of {day} fit no impression of that day so far, and label none.")
+        elif day <= reach:
+            assembly.reuse(db, day)
+        else:
+            continue
+        if assembly.write_impressions(db, day, workspace.settings):
+            changed.add(day)
+    for day in sorted(changed):
+        exposures.write(db, day)
+    return notes + _unlabelled(workspace, ledger, new)
 
 
-def _revision_date(workspace: Workspace, news: Delivery, logged: list[tuple[Delivery, date]]) -> date:
+def _unlabelled(workspace: Workspace, ledger: Ledger, new: list[Delivery]) -> list[str]:
+    def labelled(days: list[date]) -> bool:
+        return any(workspace.lake.read("exposures", days, ["labelled"])["labelled"].to_pylist())
+
+    return [
+        f"{one.source} names no clicks, so it is ranked but not trained on. Deliver its click file, or name the "
+        "column with --set columns.clicked=NAME and add --replace."
+        for one in new
+        if one.kind == "events" and (days := ledger.days(one.id)) and not labelled(days)
+    ]
+
+
+def _revision_date(workspace: Workspace, news: Delivery, new: list[Delivery], ledger: Ledger) -> date:
     """The first night that may know an edit. MIND's news.tsv has no dates, so its surroundings tell."""
     folder = Path(str(news.source)).parent
-    beside = [day for delivery, day in logged if Path(str(delivery.source)).parent == folder]
+    beside = [day for one in new if Path(str(one.source)).parent == folder for day in ledger.days(one.id)]
     dated = news.source.named_day or max(beside or workspace.lake.days("impressions"), default=date(1990, 1, 1))
     return max([dated, *(night + ONE_DAY for night in workspace.lake.days("pool")[-1:])])
 
 
-def _store_articles(workspace: Workspace, dates: dict[str, date], sequence: dict[str, int], scratch: Path) -> _Outcome:
-    parsed = articles.parse(spark.read_staged(workspace, scratch / "news", LINES))
-    stored = spark.read(workspace, "article_revisions").where(~F.col("delivery").isin(*sequence))
-    usable = parsed.where(_USABLE).drop("reason", "text")
-    usable = usable.withColumns({"dated": _by_delivery(dates), "sequence": _by_delivery(sequence)})
-    settled = spark.checkpoint(articles.settle(stored, usable), scratch / "revisions")
-    refused = parsed.where(f"NOT ({_USABLE})").select("delivery", "line", "reason", "text")
-    every_line = settled.select("delivery", "verdict").union(refused.select("delivery", F.lit("rejected")))
-    verdicts = _tally(every_line.withColumn("day", F.lit(None).cast("date")))
-    if any(verdict == "stored" for _, _, verdict in verdicts):
-        revisions = articles.with_sentiment(settled.where(F.col("verdict") == "stored").drop("verdict"), stored)
-        spark.publish(workspace, "article_revisions", stored.unionByName(revisions))
-    return _Outcome(verdicts, refused)
+def _store_articles(
+    workspace: Workspace,
+    db: Database,
+    ledger: Ledger,
+    new: list[Delivery],
+    parsed: dict[str, "Parsed"],
+    gone: list[Row],
+    sequence: dict[str, int],
+    scratch: Path,
+) -> list[str]:
+    if withdrawn := [row["delivery"] for row in gone if row["kind"] == "news"]:
+        articles.retract(db, withdrawn)
+    if "news" not in parsed:
+        return []
+    from evenfeed.jobs.ingest.spark_jobs import score
 
-
-def _count(
-    by_id: dict[str, Delivery], sequence: dict[str, int], verdicts: Counter[tuple[str, date | None, str]]
-) -> list[dict[str, Any]]:
-    """One row for each delivery and day. Lines with no readable day have a row of their own."""
-    grouped: dict[tuple[str, date | None], Counter[str]] = defaultdict(Counter)
-    dated = {key for key, day, _ in verdicts if day}
-    for (key, day, verdict), count in verdicts.items():
-        lost = by_id[key].kind == "behaviors" and key not in dated
-        grouped[key, by_id[key].source.named_day if lost else day][verdict] += count
+    tables = {one.id: one for one in new if one.kind == "news"}
+    files = pa.Table.from_pylist(
+        [
+            {
+                "delivery": key,
+                "dated": _revision_date(workspace, one, new, ledger),
+                "sequence": sequence[key],
+                "language": one.language,
+            }
+            for key, one in tables.items()
+        ],
+        pa.schema({"delivery": TEXT, "dated": DATE, "sequence": COUNT, "language": TEXT}),
+    )
+    articles.add(db, ledger, parsed["news"].rows, files, partial(score, workspace, scratch))
+    revisions, allowed = workspace.lake.dataset("article_revisions"), workspace.settings.quality.max_unscored_share
     return [
-        {
-            "delivery": key,
-            "sequence": sequence[key],
-            "source": str(by_id[key].source),
-            "kind": by_id[key].kind,
-            "day": day,
-            "lines": count.total(),
-            "stored": count["stored"],
-            "duplicates": count["duplicate"] + count["repeat"],
-            "repeats": count["repeat"],
-            "rejected": count["rejected"] + count["conflict"],
-        }
-        for (key, day), count in sorted(grouped.items(), key=lambda item: (sequence[item[0][0]], str(item[0][1])))
+        f"{row['unscored']} of the {row['titles']} new titles in {tables[row['delivery']].source} are not in English, "
+        "so they have no sentiment, and the quality gate may block their days. Add a column `sentiment` with scores "
+        "from -1 to 1. If they are English, add --set input.language=en. Then ingest the file with --replace."
+        for row in db.select(_UNSCORED, revisions=revisions, ids=list(tables), allowed=allowed).to_pylist()
     ]
+
+
+def _require_replacements(new: list[Delivery], rows: list[Row], gone: list[Row]) -> None:
+    """A file that cannot be read must not take the place of one that could."""
+    usable = {row["delivery"] for row in rows if row["lines"] > row["rejected"] - row["forgotten"]}
+    losing = {text for row in gone if row["lines"] > row["rejected"] for text in (row["delivery"], row["source"])}
+    for one in new:
+        if one.id not in usable and losing & {one.id, str(one.source)}:
+            raise EvenfeedError(f"No line of {one.source} could be used, so nothing was replaced or stored.")
+
+
+def _store_rejects(db: Database, ledger: Ledger, new: list[Delivery], scratch: Path, dropping: bool) -> None:
+    lake = db.lake
+    if dropping or not lake.paths("rejects"):
+        db.write("rejects", None, "FROM kept WHERE delivery NOT IN (FROM retracted)", kept=lake.dataset("rejects"))
+    refused = set(ledger.refused["delivery"].unique().to_pylist())
+    for one in (one for one in new if one.id in refused):
+        from evenfeed.jobs.ingest.spark_jobs import staged_path
+
+        columns = ", ".join(f'"{name}"' for name in staging.COLUMNS[staging.family(one.kind)])
+        query = f"""
+            SELECT $source AS source, line, coalesce(reason, fault) AS reason, delivery,
+                coalesce(text, concat_ws(chr(9), {columns})) AS whole,
+                if(reason = $erased OR {forgotten.mentioned("whole")}, NULL, whole) AS text
+            FROM (FROM refused WHERE delivery = $id) JOIN staged USING (line) ORDER BY line
+        """
+        db.write(
+            "rejects",
+            None,
+            query,
+            append=True,
+            refused=ledger.refused,
+            staged=ds.dataset(staged_path(scratch, one)),
+            source=str(one.source),
+            id=one.id,
+            erased=FORGOTTEN,
+            digests=forgotten.digests(lake),
+        )
+
+
+def _note_retractions(workspace: Workspace, new: list[Delivery], gone: list[Row]) -> None:
+    """A retracted file may still lie in `landing/`, where the next run must not take it for new."""
+    back, now = {one.id for one in new}, datetime.now(UTC)
+    rows = {row["delivery"]: row for row in workspace.lake.read("retractions").to_pylist()}
+    after = rows | {row["delivery"]: row | {"made_at": now} for row in gone}
+    if (after := {key: row for key, row in after.items() if key not in back}) != rows:
+        workspace.lake.write("retractions", list(after.values()))

@@ -1,0 +1,66 @@
+"""Running Spark over the staged files. Its results go to a scratch folder, where `store` merges them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+from pyspark.sql.pandas.types import to_arrow_schema
+
+from evenfeed.jobs import forgotten, spark
+from evenfeed.jobs.ingest import parse, staging
+from evenfeed.jobs.ingest.sentiment import score_titles
+from evenfeed.jobs.ingest.staging import Delivery
+from evenfeed.jobs.workspace import Workspace
+from evenfeed.lake.schemas import DATE, FLAG, NUMBER, RANK, TEXT
+
+_PARSERS = {"behaviors": parse.behaviors, "events": parse.events, "news": parse.news}
+_PARTITIONS = pa.schema({"reason": RANK, "day": DATE})
+_OPEN_FILES = "spark.sql.maxConcurrentOutputFileWriters"
+_TITLES_A_TASK = 5000
+
+
+@dataclass(frozen=True)
+class Parsed:
+    folder: Path
+    rows: ds.Dataset
+    reasons: list[str | None]
+
+
+def staged_path(scratch: Path, delivery: Delivery) -> Path:
+    """What holds for a whole file is in the names of its folders, which Spark reads as columns."""
+    facts = f"delivery={delivery.id}/kind={delivery.kind}/day_first={str(bool(delivery.day_first)).lower()}"
+    return scratch / "staged" / staging.family(delivery.kind) / facts / "rows.parquet"
+
+
+def parse_family(workspace: Workspace, family: str, deliveries: Sequence[Delivery], scratch: Path) -> Parsed:
+    """Parse these files, and write their rows into a folder for each `reason` and `day`."""
+    for delivery in deliveries:
+        assert delivery.staged
+        staged_path(scratch, delivery).parent.mkdir(parents=True)
+        delivery.staged.rename(staged_path(scratch, delivery))
+    schema = pa.unify_schemas([staging.schema(family), pa.schema({"delivery": TEXT, "kind": TEXT, "day_first": FLAG})])
+    lake = workspace.lake
+    rules = parse.Rules(workspace.settings.timezone, lake.open_from, tuple(forgotten.digests(lake)))
+    parsed = _PARSERS[family](spark.read_staged(workspace, scratch / "staged" / family, schema), rules)
+    folder, conf = scratch / "parsed" / family, parsed.rows.sparkSession.conf
+    conf.set(_OPEN_FILES, "16")  # without it, Spark sorts every row by its day before it writes one
+    try:
+        parsed.rows.write.partitionBy("reason", "day").parquet(str(folder))
+    finally:
+        conf.unset(_OPEN_FILES)
+    partitioning = ds.partitioning(_PARTITIONS, flavor="hive")
+    columns = pa.schema(field.with_nullable(True) for field in to_arrow_schema(parsed.rows.schema, timezone="UTC"))
+    return Parsed(folder, ds.dataset(folder, columns, partitioning=partitioning), parsed.reasons)
+
+
+def score(workspace: Workspace, scratch: Path, titles: pa.Table) -> pa.Table:
+    """Adds VADER's `score` to rows of `title` and `english`."""
+    if not len(titles):
+        return titles.append_column("score", pa.array([], NUMBER))
+    pq.write_table(titles, scratch / "titles.parquet")
+    frame = spark.read_staged(workspace, scratch / "titles.parquet", titles.schema)
+    tasks = min(len(titles) // _TITLES_A_TASK, frame.sparkSession.sparkContext.defaultParallelism)
+    return score_titles(frame.repartition(tasks) if tasks > 1 else frame).toArrow()
