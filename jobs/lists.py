@@ -48,10 +48,11 @@ class Plan:
     version: str | None
     version_folder: Path | None
 
-    def save(self, needed: pa.Table, pool: pa.Table, encoded: Encoded) -> None:
+    def save(self, needed: pa.Table, pool: pa.Table, ranker: Ranker | None, encoded: Encoded) -> None:
         pq.write_table(needed, self.folder / "articles.parquet")
         pq.write_table(pool, self.folder / "pool.parquet")
-        save_file({name: side.cpu().contiguous() for name, side in encoded.items()}, self.folder / "news.safetensors")
+        for file, sides in (("news", encoded), ("projected", ranker.project(encoded) if ranker else {})):
+            save_file({name: side.cpu().contiguous() for name, side in sides.items()}, self.folder / file)
 
 
 class _Worker:
@@ -61,7 +62,7 @@ class _Worker:
         self.place = numbers(self.catalogue.table["place"].fill_null(-1))
         self.pool = pq.read_table(plan.folder / "pool.parquet").combine_chunks()
         self.ranker = Ranker.load(plan.version_folder) if plan.version_folder else None
-        self.articles = load_file(plan.folder / "news.safetensors")
+        self.articles, self.projected = (load_file(plan.folder / file) for file in ("news", "projected"))
         in_pool = self.catalogue.rows(self.pool["news_id"])
         self.pool_side = {name: side[torch.from_numpy(in_pool)] for name, side in self.articles.items()}
         self.traits = ordering.traits(plan.settings, self.catalogue.table.take(in_pool))
@@ -72,7 +73,7 @@ class _Worker:
         history = self.catalogue.histories(block["history"], settings.samples.history)
         personal = (history.lengths > 0) & (self.ranker is not None)
         if self.ranker:
-            readers = self.ranker.encode_readers(self.articles, block["user_id"].to_pylist(), history)
+            readers = self.ranker.encode_readers(self.articles, self.projected, block["user_id"].to_pylist(), history)
             scores = self.ranker.score_pool(readers, self.pool_side)
         else:
             scores = torch.empty(len(block), len(self.pool))

@@ -69,10 +69,16 @@ class Ranker:
         }
         return encoded | {name: tensor(values, like) for name, values in plain.items()}
 
-    def encode_readers(self, articles: Encoded, user_ids: list[str], history: Ragged) -> Encoded:
+    def project(self, articles: Encoded) -> Encoded:
+        """By network, what encoding any reader needs of each article."""
+        return {name: model.network.project(articles[name]) for name, model in self.models.items()}
+
+    def encode_readers(self, articles: Encoded, projected: Encoded, user_ids: list[str], history: Ragged) -> Encoded:
         """The readers' side of the signals that have one."""
         encoded = {
-            name: model.network.reader_vectors(articles[name], Readers(model.users.index(user_ids), history))
+            name: model.network.reader_vectors(
+                articles[name], projected[name], Readers(model.users.index(user_ids), history)
+            )
             for name, model in self.models.items()
         }
         categories = articles["category"]
@@ -84,7 +90,7 @@ class Ranker:
     def signals(self, workspace: Workspace, shown: Impressions, night: date, counts: pa.Table) -> dict[str, np.ndarray]:
         """Each signal's value for each candidate."""
         articles = self.encode_articles(workspace, shown.catalogue, night, counts)
-        readers = self.encode_readers(articles, shown.visitors.user_id, shown.visitors.history)
+        readers = self.encode_readers(articles, self.project(articles), shown.visitors.user_id, shown.visitors.history)
         reader, article = shown.visitors.of_row[shown.candidates.rows], shown.candidates.values
         return {
             name: pair_products(readers[name], reader, side, article)

@@ -59,10 +59,9 @@ def score(workspace: Workspace, day: date) -> steps.Result:
             plan = lists.Plan(
                 folder, settings, strength, champion, workspace.registry.folder(champion) if champion else None
             )
-            plan.save(
-                needed, recent, ranker.encode_articles(workspace, Catalogue(needed), day, counts) if ranker else {}
-            )
-            check_lists(_rank(active, count, plan), written, recent, needed, pool.caps(workspace), settings.lists.k)
+            encoded = ranker.encode_articles(workspace, Catalogue(needed), day, counts) if ranker else {}
+            plan.save(needed, recent, ranker, encoded)
+            check_lists(rank(active, count, plan), written, recent, needed, pool.caps(workspace), settings.lists.k)
             lake.write("popularity", counts, day)
             lake.write("pool", recent, day)
             lake.publish("readers", folder / "readers", day)
@@ -107,7 +106,7 @@ def _with_mood(active: DataFrame, articles: pa.Table, folder: Path) -> DataFrame
     return active.mapInArrow(add_mood, schema).select(spark.columns("readers"))
 
 
-def _rank(active: DataFrame, count: int, plan: lists.Plan) -> ds.Dataset:
+def rank(active: DataFrame, count: int, plan: lists.Plan) -> ds.Dataset:
     """Write the lists and the spares into the plan's folder, and return the lists."""
     # Fixed blocks in a fixed order give the same floating-point sums on every run, on any cluster.
     tasks = 1 if count < 5000 else 4 * math.ceil(count / (4 * _READERS_A_TASK))

@@ -16,13 +16,14 @@ from evenfeed.jobs import catalogue, gate, measure, progress, titles
 from evenfeed.jobs.arrays import Catalogue, Impressions, Visitors, lengths
 from evenfeed.jobs.split import USABLE, Split, between, split
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
-from evenfeed.lake import steps
+from evenfeed.lake import checkpoints, steps
 from evenfeed.lake.errors import EvenfeedError
+from evenfeed.models import distributed
 from evenfeed.models.data import Clicks, Readers, Slates
 from evenfeed.models.model import Model
 from evenfeed.models.ragged import Ragged
 from evenfeed.models.sentences import Encoder
-from evenfeed.models.training import fit, pick_device, pretrain
+from evenfeed.models.training import Run, fit, pick_device, pretrain
 from evenfeed.models.words import load_words
 from evenfeed.sql.engine import select
 
@@ -32,8 +33,12 @@ WORDS = "words"
 _PRETRAINING_HISTORY = 200
 _PRETRAINING_READERS = 20_000
 _HISTORIES = f"""
-    SELECT arg_max(history, (time, impression_key)) AS history FROM impressions WHERE {USABLE}
-    GROUP BY user_id ORDER BY max(time) DESC, user_id LIMIT {_PRETRAINING_READERS}
+    WITH newest AS (
+        SELECT max((time, impression_key))[2] AS impression_key FROM impressions WHERE {USABLE}
+        GROUP BY user_id ORDER BY max(time) DESC, user_id LIMIT {_PRETRAINING_READERS}
+    )
+    SELECT history[-{_PRETRAINING_HISTORY}:] AS history FROM impressions SEMI JOIN newest USING (impression_key)
+    ORDER BY time DESC, user_id
 """
 
 
@@ -58,12 +63,30 @@ def train(workspace: Workspace, day: date, name: str) -> str | None:
         "seed": settings.seed,
     }
 
+    def watch(batches: Iterable[Any], description: str, total: int) -> Iterable[Any]:
+        return progress.track(batches, f"Training {name}, {description}", total)
+
+    run = Run(settings.seed, watch, checkpoints.folder(lake, name, inputs))
+
+    # Under torchrun the first process runs the step, and calls the others in if there is work to do.
+    distributed.join()
+    if distributed.rank():
+        while distributed.agree(False) and parts:
+            _fit(workspace, name, parts, articles, parent, run)
+        return trained(workspace, day, name)
+
     def work() -> steps.Result:
-        return {"version": parts and _train(workspace, day, name, parts, articles, parent)}
+        if not parts:
+            return {"version": None}
+        distributed.agree(True)
+        return {"version": _save(workspace, day, *_fit(workspace, name, parts, articles, parent, run))}
 
     earlier = trained(workspace, day, name)
     lost = earlier is not None and not workspace.networks.has(earlier)
-    return steps.run(lake, f"train-{name}", day, work, inputs=inputs, force=lost)["version"]
+    version = steps.run(lake, f"train-{name}", day, work, inputs=inputs, force=lost)["version"]
+    checkpoints.clear(lake, name)
+    distributed.agree(False)
+    return version
 
 
 def trained(workspace: Workspace, day: date, name: str) -> str | None:
@@ -119,7 +142,10 @@ def slates(workspace: Workspace, model: Model, shown: Impressions) -> Slates:
     return Slates(articles, readers, shown.visitors.of_row, shown.candidates)
 
 
-def _train(workspace: Workspace, day: date, name: str, parts: Split, articles: pa.Table, parent: str | None) -> str:
+def _fit(
+    workspace: Workspace, name: str, parts: Split, articles: pa.Table, parent: str | None, run: Run
+) -> tuple[Model, dict[str, Any]]:
+    """The trained model, and its card."""
     lake, settings, config = workspace.lake, workspace.settings, workspace.settings.network(name)
     samples = lake.dataset("samples", parts.days).to_table(filter=parts.training)
     samples = samples.sort_by([("impression_key", "ascending"), ("clicked", "ascending")])
@@ -136,16 +162,10 @@ def _train(workspace: Workspace, day: date, name: str, parts: Split, articles: p
     def holdout_auc() -> float | None:
         return float(measure.figures(held_out, network.score(to_rank).values)["auc"].mean()) if len(held_out) else None
 
-    def watch(batches: Iterable[Any], description: str, total: int) -> Iterable[Any]:
-        return progress.track(batches, f"Training {name}, {description}", total)
-
-    torch.manual_seed(settings.seed)
     # The champion has already met most of these histories.
-    passes = -(-config.pretraining_epochs // 4) if parent else config.pretraining_epochs
-    losses = pretrain(
-        network, ready.clicks.articles, ready.histories, settings.samples.history, passes, settings.seed, watch
-    )
-    epochs = fit(network, ready.clicks, holdout_auc, settings.seed, watch)
+    passes = -(-config.pretraining_epochs // 3) if parent else config.pretraining_epochs
+    losses = pretrain(network, ready.clicks.articles, ready.histories, settings.samples.history, passes, run)
+    epochs = fit(network, ready.clicks, holdout_auc, run)
     inherited = [datetime.fromisoformat(workspace.registry.card(parent)["seen_until"])] if parent else []
     card = {
         "days": parts.days,
@@ -161,8 +181,12 @@ def _train(workspace: Workspace, day: date, name: str, parts: Split, articles: p
             library: metadata.version(library) for library in ("evenfeed", "torch", "tokenizers", "transformers")
         },
     }
-    with lake.scratch() as folder:
-        model.save(folder / name)
-        version = workspace.networks.add(folder / name, name, day, card)
-    log.info("%s: trained %s on %d clicks in %d epochs", day, version, len(ready.clicks), len(epochs))
+    return model, card
+
+
+def _save(workspace: Workspace, day: date, model: Model, card: dict[str, Any]) -> str:
+    with workspace.lake.scratch() as folder:
+        model.save(folder / model.name)
+        version = workspace.networks.add(folder / model.name, model.name, day, card)
+    log.info("%s: trained %s on %d clicks in %d epochs", day, version, card["clicks"], len(card["epochs"]))
     return version

@@ -15,10 +15,11 @@ class NetworkConfig:
     word_size: int = _setting(64, "Size of word vectors learned from scratch.", ge=1)
     dropout: float = _setting(0.2, "Share of each layer's output zeroed in training.", ge=0, lt=1)
     batch_size: int = _setting(128, "Clicks in a training step.", ge=1)
+    batch_growth: int = _setting(8, "Most times that a large training set multiplies the batch size.", ge=1)
     learning_rate: float = _setting(0.002, "Adam's step size for a network that reads words, and for id vectors.", gt=0)
     adapter_size: int = _setting(256, "Hidden size of the layer that adapts sentence vectors.", ge=1)
     fine_tuning_rate: float = _setting(0.0002, "Adam's step size for a network on sentence vectors.", gt=0)
-    pretraining_epochs: int = _setting(8, "Passes over the histories; a quarter as many after a warm start.", ge=0)
+    pretraining_epochs: int = _setting(12, "Passes over the histories; a third as many after a warm start.", ge=0)
     pretraining_rate: float = _setting(0.001, "Adam's step size in pre-training.", gt=0)
     epochs: int = _setting(8, "Most passes over the samples.", ge=1)
     patience: int = _setting(2, "Passes without a better hold-out AUC before training stops.", ge=1)
@@ -52,6 +53,7 @@ _SENTIREC_PAPER = {
     "head_size": 20,
     "attention_size": 200,
     "batch_size": 30,
+    "batch_growth": 1,
     "learning_rate": 1e-4,
 }
 
@@ -65,6 +67,7 @@ PAPER: dict[str, dict[str, Any]] = {
         "filters": 300,
         "topic_size": 50,
         "batch_size": 400,
+        "batch_growth": 1,
         "learning_rate": 0.01,
     },
 }

@@ -1,6 +1,6 @@
 """What the networks read. Articles are row numbers in an `Articles`; readers are rows in a `Readers`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -85,14 +85,16 @@ class Clicks:
             article[: candidates.size].reshape(candidates.shape),
         )
 
-    def batches(self, size: int, rng: np.random.Generator) -> Iterator["Clicks"]:
+    def batches(
+        self, size: int, rng: np.random.Generator, share: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> Iterator["Clicks"]:
         """One epoch in random order, except that clicks with one history stay together in short runs."""
         order = np.lexsort((rng.random(len(self)), self.reader))
         by_reader = Ragged.from_lengths(order, np.bincount(self.reader))
         run = np.cumsum(by_reader.positions % _CLICKS_A_RUN == 0)
         order = order[np.argsort(rng.permutation(len(self) + 1)[run], kind="stable")]
         for start in range(0, len(self), size):
-            yield self.take(order[start : start + size])
+            yield self.take(share(order[start : start + size]))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Layers over ragged rows.
 
-Each takes a table of distinct vectors and rows of indexes into it. Its first linear map runs on the table,
-so a word or an article that occurs many times in a batch is multiplied once.
+Each takes a table of distinct vectors and rows of indexes into it. Its first linear map, `project`, runs on the
+table, so a word or an article that occurs many times is multiplied once.
 """
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evenfeed.models.data import UNKNOWN
+from evenfeed.models.precision import Linear
 from evenfeed.models.ragged import Ragged
 
 # On a CPU, one more attention call costs about as much as this many padded places.
@@ -78,38 +79,38 @@ class SelfAttentionPool(nn.Module):
         super().__init__()
         self.heads = heads
         self.size = heads * head_size
-        self.query_key_value = nn.Linear(input_size, 3 * self.size, bias=False)
-        nn.init.normal_(self.query_key_value.weight, std=input_size**-0.5)
+        self.project = Linear(input_size, 3 * self.size, bias=False)  # to queries, keys and values
+        nn.init.normal_(self.project.weight, std=input_size**-0.5)
         self.dropout = Dropout(dropout)
         self.attention = nn.Sequential(
-            nn.Linear(self.size, attention_size), nn.Tanh(), nn.Linear(attention_size, 1, bias=False)
+            Linear(self.size, attention_size), nn.Tanh(), nn.Linear(attention_size, 1, bias=False)
         )
 
-    def forward(self, table: Tensor, rows: Ragged) -> Tensor:  # [distinct, input] -> [rows, size]
-        groups = buckets(rows.lengths, split=not table.is_cuda)
+    def forward(self, projected: Tensor, rows: Ragged) -> Tensor:  # -> [rows, size]
+        groups = buckets(rows.lengths, split=not projected.is_cuda)
         if not groups:
-            return table.new_zeros(len(rows), self.size)
+            return projected.new_zeros(len(rows), self.size)
         real = [np.arange(rows.lengths[group[0]]) < rows.lengths[group, None] for group in groups]
         places = [
             (rows.offsets[group, None] + np.arange(mask.shape[1]) * mask).ravel()
             for group, mask in zip(groups, real, strict=True)
         ]
         place = np.concatenate(places)
-        sizes = [mask.size for mask in real]
-        parts = [
-            gather(F.linear(table, weight), rows.values[place]).split(sizes)
-            for weight in self.query_key_value.weight.chunk(3)
-        ]
-        context = torch.cat([self._attend_within(mask, *qkv) for mask, *qkv in zip(real, *parts, strict=True)])
+        parts = gather(projected, rows.values[place]).split([mask.size for mask in real])
+        context = torch.cat([self._attend_within(*pair) for pair in zip(real, parts, strict=True)])
         context = self.dropout(context)  # [padded places, size]
-        padding = tensor(~np.concatenate([mask.ravel() for mask in real]), table)
+        padding = tensor(~np.concatenate([mask.ravel() for mask in real]), projected)
         logits = self.attention(context).squeeze(1).masked_fill(padding, -torch.inf)
         return attend(context, logits, rows.rows[place], len(rows))
 
-    def _attend_within(self, real: np.ndarray, *query_key_value: Tensor) -> Tensor:
-        query, key, value = (x.view(*real.shape, self.heads, -1).transpose(1, 2) for x in query_key_value)
-        mask = None if real.all() else tensor(real, query)[:, None, None, :]
-        context = F.scaled_dot_product_attention(query, key, value, attn_mask=mask)
+    def _attend_within(self, real: np.ndarray, projected: Tensor) -> Tensor:
+        """For rows as short as these, PyTorch's fused attention and its softmax take twice as long."""
+        query, key, value = projected.view(*real.shape, 3, self.heads, -1).permute(2, 0, 3, 1, 4).contiguous()
+        logits = (query @ key.mT).mul_(query.shape[3] ** -0.5)  # [rows, heads, places, places]
+        if not real.all():
+            logits = logits.add_(tensor(np.where(real, 0.0, -np.inf), logits)[:, None, None, :])
+        weights = logits.sub_(logits.detach().amax(dim=3, keepdim=True)).exp_()
+        context = (weights @ value) / weights.sum(dim=3, keepdim=True)
         return context.transpose(1, 2).reshape(real.size, self.size)
 
 
@@ -120,39 +121,21 @@ class ConvolutionPool(nn.Module):
         super().__init__()
         self.window = window
         self.size = filters
-        self.taps = nn.Linear(input_size, window * filters, bias=False)
+        self.project = Linear(input_size, window * filters, bias=False)  # to each tap's product
         self.bias = nn.Parameter(torch.zeros(filters))
         self.dropout = Dropout(dropout)
         self.attention = nn.Sequential(nn.Linear(filters, 1), nn.Tanh())
 
-    def forward(self, table: Tensor, rows: Ragged) -> Tensor:  # [distinct, input] -> [rows, filters]
+    def forward(self, projected: Tensor, rows: Ragged) -> Tensor:  # -> [rows, filters]
         # A convolution at one word is the sum, over its window, of each neighbour's product with one tap.
-        products = self.taps(table).view(-1, self.size)  # [distinct * window, filters]
+        products = projected.view(-1, self.size)  # [distinct * window, filters]
         shift = np.arange(self.window) - self.window // 2
         position = rows.positions[:, None] + shift
         inside = (position >= 0) & (position < rows.lengths[rows.rows, None])
         word, tap = np.nonzero(inside)
         terms = Ragged.from_lengths(rows.values[word + shift[tap]] * self.window + tap, inside.sum(axis=1))
-        sums = F.embedding_bag(tensor(terms.values, table), products, tensor(terms.offsets[:-1], table), mode="sum")
+        sums = F.embedding_bag(
+            tensor(terms.values, products), products, tensor(terms.offsets[:-1], products), mode="sum"
+        )
         context = self.dropout(F.relu(sums + self.bias))  # [words, filters]
         return attend(context, self.attention(context).squeeze(1), rows.rows, len(rows))
-
-
-class Recurrence(nn.Module):
-    """A GRU that reads each row oldest to newest and stops at its true length."""
-
-    def __init__(self, input_size: int, size: int) -> None:
-        super().__init__()
-        self.size = size
-        self.gru = nn.GRU(input_size, size)
-
-    def forward(self, table: Tensor, rows: Ragged, start: Tensor) -> Tensor:  # -> [rows, size]
-        """The last state of each row. An empty row keeps its `start`."""
-        if not len(rows.values):
-            return start
-        (order,) = buckets(rows.lengths, split=False)
-        ordered = rows.take(order)
-        by_step = ordered.values[np.argsort(ordered.positions, kind="stable")]
-        packed = nn.utils.rnn.PackedSequence(gather(table, by_step), torch.from_numpy(np.bincount(ordered.positions)))
-        _, last = self.gru(packed, gather(start, order)[None])
-        return start.index_copy(0, tensor(order, table), last[0])

@@ -10,6 +10,7 @@ from evenfeed.models.data import Articles, Clicks, Readers, Slates
 from evenfeed.models.layers import gather, tensor
 from evenfeed.models.news import SentenceTitles, WithTopics, WordTitles
 from evenfeed.models.ragged import Ragged
+from evenfeed.models.reader import ReaderEncoder
 
 # Rows encoded at once outside training: few enough that a block's activations stay in the cache.
 _BLOCK = 512
@@ -19,7 +20,7 @@ class Network(nn.Module):
     """A news encoder and a reader encoder. An article's score is the dot product of their two vectors."""
 
     def __init__(
-        self, config: NetworkConfig, news: WordTitles | WithTopics | SentenceTitles, reader: nn.Module
+        self, config: NetworkConfig, news: WordTitles | WithTopics | SentenceTitles, reader: ReaderEncoder
     ) -> None:
         super().__init__()
         self.config = config
@@ -35,7 +36,7 @@ class Network(nn.Module):
     def forward(self, batch: Clicks) -> tuple[Tensor, Tensor]:
         """The scores [clicks, 1 + K] and the loss: cross-entropy over the raw dot products, plus any extra."""
         news = self.news(batch.articles)
-        readers = self.reader(news, batch.readers)
+        readers = self.reader(news, self.reader.project(news), batch.readers)
         scores = (gather(news, batch.candidates) * gather(readers, batch.reader)[:, None]).sum(dim=2)
         click_loss = -F.log_softmax(scores, dim=1)[:, 0].mean()
         return scores, click_loss + self.extra_loss(batch, news, scores)
@@ -49,21 +50,23 @@ class Network(nn.Module):
         return vectors
 
     @torch.no_grad()
-    def reader_vectors(self, news: Tensor, readers: Readers) -> Tensor:
+    def project(self, news: Tensor) -> Tensor:
+        """The part of encoding a reader that depends on each article alone."""
+        return self.eval().reader.project(news)
+
+    @torch.no_grad()
+    def reader_vectors(self, news: Tensor, projected: Tensor, readers: Readers) -> Tensor:
         self.eval()
         vectors = news.new_zeros(len(readers), self.size)
         for block in _blocks(readers.history.lengths):
-            some = readers.take(block)
-            distinct, article = np.unique(some.history.values, return_inverse=True)
-            some = Readers(some.user, some.history.with_values(article))
-            vectors[tensor(block, news)] = self.reader(gather(news, distinct), some)
+            vectors[tensor(block, news)] = self.reader(news, projected, readers.take(block))
         return vectors
 
     def score(self, slates: Slates) -> Ragged:
         """Every candidate's score."""
         shown = slates.candidates
         news = self.article_vectors(slates.articles)
-        readers = self.reader_vectors(news, slates.readers)
+        readers = self.reader_vectors(news, self.project(news), slates.readers)
         return shown.with_values(pair_products(readers, slates.reader[shown.rows], news, shown.values))
 
 

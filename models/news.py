@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from evenfeed.models.config import NetworkConfig
 from evenfeed.models.data import Articles
 from evenfeed.models.layers import ConvolutionPool, Dropout, SelfAttentionPool, lookup_table, tensor
+from evenfeed.models.precision import Linear
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class WordTitles(nn.Module):
     def forward(self, articles: Articles) -> Tensor:
         distinct, word = np.unique(articles.tokens.values, return_inverse=True)
         vectors = self.dropout(self.words(tensor(distinct, self.words.weight)))
-        return self.pool(vectors, articles.tokens.with_values(word))
+        return self.pool(self.pool.project(vectors), articles.tokens.with_values(word))
 
 
 class WithTopics(nn.Module):
@@ -74,11 +75,9 @@ class SentenceTitles(nn.Module):
         self.register_buffer("centre", torch.zeros(self.size))
         self.categories = lookup_table(sizes.categories, self.size, std=0)
         self.subcategories = lookup_table(sizes.subcategories, self.size, std=0)
-        last = nn.Linear(config.adapter_size, self.size, bias=False)
+        last = Linear(config.adapter_size, self.size, bias=False)
         nn.init.zeros_(last.weight)
-        self.adapter = nn.Sequential(
-            nn.Linear(self.size, config.adapter_size), nn.GELU(), Dropout(config.dropout), last
-        )
+        self.adapter = nn.Sequential(Linear(self.size, config.adapter_size), nn.GELU(), Dropout(config.dropout), last)
 
     def forward(self, articles: Articles) -> Tensor:
         vector = F.normalize(tensor(articles.vectors, self.centre) - self.centre, dim=1)

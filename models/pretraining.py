@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from evenfeed.models import distributed
 from evenfeed.models.data import UNKNOWN, Articles, Readers
 from evenfeed.models.layers import tensor
 from evenfeed.models.network import Network
+from evenfeed.models.precision import product
 from evenfeed.models.ragged import Ragged
 
 READERS_A_BATCH = 128
@@ -29,7 +30,7 @@ def batches(articles: Articles, histories: Ragged, limit: int, rng: np.random.Ge
     """One pass over the histories. A reader encoder is shown the latest `limit` of the entries not hidden."""
     order = rng.permutation(len(histories))
     for start in range(0, len(order), READERS_A_BATCH):
-        some = histories.take(order[start : start + READERS_A_BATCH])
+        some = histories.take(distributed.share(order[start : start + READERS_A_BATCH]))
         hide = rng.random(len(some.values)) < _HIDDEN_SHARE
         shown, hidden = some.keep(~hide).latest(limit), some.keep(hide)
         distinct, article = np.unique(np.append(shown.values, hidden.values), return_inverse=True)
@@ -45,11 +46,11 @@ def loss(network: Network, batch: Cloze) -> Tensor:
     """
     shown, hidden = batch.shown, batch.hidden
     news = network.news(batch.articles)
-    readers = network.reader(news, Readers(np.full(len(shown), UNKNOWN), shown))
+    readers = network.reader(news, network.reader.project(news), Readers(np.full(len(shown), UNKNOWN), shown))
     occurrences = np.bincount(np.append(shown.values, hidden.values)).astype(np.float32)
     offered = np.ones((len(shown), len(news)), dtype=bool)
     offered[shown.rows, shown.values] = False
     asked = hidden.keep(offered[hidden.rows, hidden.values] & (shown.lengths[hidden.rows] > 0))
-    logits = torch.addmm(tensor(np.log(occurrences), news), readers, news.T).masked_fill(~tensor(offered, news), -1e4)
+    logits = product(news, readers, network.training).T + tensor(np.where(offered, np.log(occurrences), -1e4), news)
     chosen = logits.log_softmax(dim=1).flatten().index_select(0, tensor(asked.rows * len(news) + asked.values, news))
     return -chosen.sum() / max(len(chosen), 1)

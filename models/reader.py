@@ -1,11 +1,15 @@
-"""Reader encoders: from news vectors and readers to vectors [readers, size]."""
+"""Reader encoders: from news vectors and readers to vectors [readers, size].
+
+Each also takes what its own `project` made of the news vectors, which serves any number of readers.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evenfeed.models.data import UNKNOWN, Readers
-from evenfeed.models.layers import Recurrence, SelfAttentionPool, lookup_table, tensor
+from evenfeed.models.layers import SelfAttentionPool, lookup_table, tensor
+from evenfeed.models.recurrence import Recurrence
 
 # Scores are this many times a cosine. Chosen with the pre-training loss, whose temperature it is.
 _COSINE_SCALE = 5.0
@@ -19,8 +23,11 @@ class Attentive(nn.Module):
         self.pool = pool
         self.size = pool.size
 
-    def forward(self, news: Tensor, readers: Readers) -> Tensor:
-        return self.pool(news, readers.history)
+    def project(self, news: Tensor) -> Tensor:
+        return self.pool.project(news)
+
+    def forward(self, news: Tensor, projected: Tensor, readers: Readers) -> Tensor:
+        return self.pool(projected, readers.history)
 
 
 class LongAndShort(nn.Module):
@@ -40,11 +47,14 @@ class LongAndShort(nn.Module):
             user = user.masked_fill(torch.rand(len(user), device=user.device) < self.masking, UNKNOWN)
         return self.users(user)
 
-    def forward(self, news: Tensor, readers: Readers) -> Tensor:
+    def project(self, news: Tensor) -> Tensor:
+        return self.history.project(news)
+
+    def forward(self, news: Tensor, projected: Tensor, readers: Readers) -> Tensor:
         long_term = self.long_term(readers)
         if not self.joined:
-            return self.history(news, readers.history, long_term)
-        return torch.cat([self.history(news, readers.history, torch.zeros_like(long_term)), long_term], dim=1)
+            return self.history(projected, readers.history, long_term)
+        return torch.cat([self.history(projected, readers.history, torch.zeros_like(long_term)), long_term], dim=1)
 
 
 class Anchored(nn.Module):
@@ -60,10 +70,15 @@ class Anchored(nn.Module):
         self.correction = nn.Linear(inner.size, size, bias=False)
         nn.init.zeros_(self.correction.weight)
 
-    def forward(self, news: Tensor, readers: Readers) -> Tensor:
+    def project(self, news: Tensor) -> Tensor:
+        return self.inner.project(news * self.size**0.5)
+
+    def forward(self, news: Tensor, projected: Tensor, readers: Readers) -> Tensor:
         history = readers.history
         mean = F.embedding_bag(tensor(history.values, news), news, tensor(history.offsets[:-1], news), mode="mean")
-        scale = self.size**0.5
-        vector = mean + self.correction(self.inner(news * scale, readers)) / scale
+        vector = mean + self.correction(self.inner(news, projected, readers)) / self.size**0.5
         # The floor keeps the vector of a reader with no history short, and its gradient finite.
         return _COSINE_SCALE * F.normalize(vector, dim=1, eps=0.1)
+
+
+ReaderEncoder = Attentive | LongAndShort | Anchored

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from evenfeed.models.errors import ModelError
 from evenfeed.models.hub import pretrained_file
+from evenfeed.models.precision import has_bfloat16
 
 _ALTERNATIVES = (
     'Set train.title_encoder to a local copy of the model, or to "words" with train.word_vectors = "none", '
@@ -61,7 +62,7 @@ class LoadedEncoder:
                 model = AutoModel.from_pretrained(folder, use_safetensors=True, trust_remote_code=False)
         except (OSError, ValueError) as error:
             raise ModelError(f"{source} is not a model that can encode titles ({error}). {_ALTERNATIVES}") from error
-        self.model = model.to(device, torch.float32).eval()
+        self.model = model.to(device, torch.bfloat16 if has_bfloat16(device) else torch.float32).eval()
         self.device = device
         self.first_token = _pools_first_token(source)
 
@@ -77,7 +78,7 @@ class LoadedEncoder:
             for start in range(0, len(places), size):
                 some = places[start : start + size]
                 filled = [tokens[place] for place in some] + [tokens[some[0]]] * (size - len(some))
-                states = self.model(input_ids=torch.tensor(filled, device=self.device)).last_hidden_state
+                states = self.model(input_ids=torch.tensor(filled, device=self.device)).last_hidden_state.float()
                 pooled = states[:, 0] if self.first_token else states.mean(dim=1)
                 yield some, F.normalize(pooled[: len(some)], dim=1).half().cpu().numpy()
 

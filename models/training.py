@@ -1,81 +1,66 @@
-"""The one training loop."""
+"""The two phases of training, for every network: pre-training on histories, then fitting to clicks."""
 
-import copy
 import math
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
 
-from evenfeed.models import pretraining
+from evenfeed.models import distributed, pretraining
+from evenfeed.models.config import NetworkConfig
 from evenfeed.models.data import Articles, Clicks
 from evenfeed.models.errors import ModelError
 from evenfeed.models.network import Network
 from evenfeed.models.ragged import Ragged
+from evenfeed.models.trainer import Trainer
 
-Watch = Callable[[Iterable[Any], str, int], Iterable[Any]]
-"""Wraps an epoch's batches, given a description and their number, to show progress."""
+# A larger batch shares more articles, and so is cheaper. Batches grow as long as an epoch keeps this many steps.
+_FEWEST_STEPS = 150
 
 
 def _unwatched(batches: Iterable[Any], description: str, steps: int) -> Iterable[Any]:
     return batches
 
 
+@dataclass(frozen=True)
+class Run:
+    seed: int
+    watch: Callable[[Iterable[Any], str, int], Iterable[Any]] = _unwatched
+    """Wraps an epoch's batches, given a description and their number, to show progress."""
+    checkpoints: Path | None = None
+    """A folder for this run alone. A run that finds checkpoints there goes on from them."""
+
+    def checkpoint(self, phase: str) -> Path | None:
+        return self.checkpoints and self.checkpoints / f"{phase}.safetensors"
+
+
 def pick_device(choice: str = "auto") -> torch.device:
+    """Under torchrun, each process of a host takes the GPU of its number."""
     if choice == "cuda" and not torch.cuda.is_available():
         raise ModelError('train.device is "cuda", but PyTorch finds no GPU. Set it to "auto" or "cpu".')
-    return torch.device("cuda" if choice != "cpu" and torch.cuda.is_available() else "cpu")
+    if choice == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
 
 
-class Trainer:
-    """Adam. In the word and reader tables, it moves only the rows that a batch touched."""
-
-    def __init__(self, network: Network, rate: float) -> None:
-        self.network = network
-        tables = [layer.weight for layer in network.modules() if isinstance(layer, nn.Embedding) and layer.sparse]
-        rest = [weight for weight in network.parameters() if all(weight is not table for table in tables)]
-        self.optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(rest, lr=rate, fused=True)]
-        if tables:
-            self.optimisers.append(torch.optim.SparseAdam(tables, lr=max(rate, network.config.learning_rate)))
-
-    def epoch(self, batches: Iterable[Any], loss_of: Callable[[Any], Tensor] | None = None) -> float:
-        """One step on each batch, by default on the network's own loss. Returns the mean loss."""
-        self.network.train()
-        losses = []
-        for batch in batches:
-            loss = loss_of(batch) if loss_of else self.network(batch)[1]
-            loss.backward()
-            for optimiser in self.optimisers:
-                optimiser.step()
-                optimiser.zero_grad()
-            losses.append(loss.detach())
-        return torch.stack(losses).mean().item()
-
-
-def pretrain(
-    network: Network,
-    articles: Articles,
-    histories: Ragged,
-    limit: int,
-    epochs: int,
-    seed: int,
-    watch: Watch = _unwatched,
-) -> list[float]:
+def pretrain(network: Network, articles: Articles, histories: Ragged, limit: int, epochs: int, run: Run) -> list[float]:
     """Learn to tell which articles belong in a history. Returns each epoch's loss."""
     histories = histories.take(np.flatnonzero(histories.lengths > 1))
-    rng, trainer = np.random.default_rng(seed), Trainer(network, network.config.pretraining_rate)
     steps = math.ceil(len(histories) / pretraining.READERS_A_BATCH)
-    return [
-        trainer.epoch(
-            watch(pretraining.batches(articles, histories, limit, rng), f"pre-training epoch {epoch + 1}", steps),
-            partial(pretraining.loss, network),
-        )
-        for epoch in range(epochs if steps else 0)
-    ]
+    rate = network.config.pretraining_rate
+    trainer = Trainer(network, pretraining.loss, rate, run.seed, run.checkpoint("pretraining"))
+
+    def batches(rng: np.random.Generator) -> Iterable[Any]:
+        description = f"pre-training epoch {len(trainer.finished) + 1}"
+        return run.watch(pretraining.batches(articles, histories, limit, rng), description, steps)
+
+    while steps and len(trainer.finished) < epochs:
+        trainer.record(trainer.epoch(batches))
+    return trainer.finished
 
 
 @dataclass(frozen=True)
@@ -84,32 +69,38 @@ class Epoch:
     holdout: float | None
 
 
-def fit(
-    network: Network, clicks: Clicks, holdout: Callable[[], float | None], seed: int, watch: Watch = _unwatched
-) -> list[Epoch]:
+def batch_size(config: NetworkConfig, clicks: int) -> int:
+    return config.batch_size * max(1, min(clicks // (_FEWEST_STEPS * config.batch_size), config.batch_growth))
+
+
+def fit(network: Network, clicks: Clicks, holdout: Callable[[], float | None], run: Run) -> list[Epoch]:
     """Train until `holdout`, a figure to raise, stops improving, and keep the best epoch's weights.
 
     Where `holdout` gives None, the last epoch is kept.
     """
     config = network.config
-    rng = np.random.default_rng(seed)
-    trainer = Trainer(network, config.learning_rate if network.reads_words else config.fine_tuning_rate)
-    steps = math.ceil(len(clicks) / config.batch_size)
-    epochs: list[Epoch] = []
-    best, best_epoch, best_weights = -math.inf, 0, None
-    for epoch in range(1, config.epochs + 1):
-        loss = trainer.epoch(watch(clicks.batches(config.batch_size, rng), f"epoch {epoch}", steps))
+    size = batch_size(config, len(clicks))
+    rate = (config.learning_rate if network.reads_words else config.fine_tuning_rate) * (
+        size / config.batch_size
+    ) ** 0.5
+    trainer = Trainer(network, lambda network, batch: network(batch)[1], rate, run.seed, run.checkpoint("fitting"))
+
+    def batches(rng: np.random.Generator) -> Iterable[Any]:
+        description = f"epoch {len(trainer.finished) + 1}"
+        return run.watch(clicks.batches(size, rng, distributed.share), description, math.ceil(len(clicks) / size))
+
+    def since_best(epochs: list[tuple[float, float | None]]) -> int:
+        figures = [figure for _, figure in epochs if figure is not None]
+        return len(figures) - 1 - int(np.argmax(figures)) if figures else 0
+
+    while len(trainer.finished) < config.epochs and since_best(trainer.finished) < config.patience:
+        loss = trainer.epoch(batches)
         if not math.isfinite(loss):
             break
-        figure = holdout()
-        epochs.append(Epoch(loss, figure))
-        if figure is None or figure > best:
-            best = best if figure is None else figure
-            best_epoch, best_weights = epoch, copy.deepcopy(network.state_dict())
-        elif epoch - best_epoch >= config.patience:
-            break
-    if best_weights is None:
+        outcome = loss, distributed.agree(holdout())
+        trainer.record(outcome, is_best=not since_best([*trainer.finished, outcome]))
+    if not trainer.best:
         raise ModelError("The loss was not finite in the first epoch. Lower the model's learning_rate.")
-    network.load_state_dict(best_weights)
+    network.load_state_dict(trainer.best)
     network.eval()
-    return epochs
+    return [Epoch(*outcome) for outcome in trainer.finished]

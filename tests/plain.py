@@ -16,7 +16,7 @@ def row(ragged, at):
 
 
 def self_attention_pool(layer, x):
-    query, key, value = (x @ weight.T for weight in layer.query_key_value.weight.chunk(3))
+    query, key, value = (x @ weight.T for weight in layer.project.weight.chunk(3))
     heads = [
         torch.softmax(q @ k.T / math.sqrt(q.shape[1]), dim=1) @ v
         for q, k, v in zip(*(part.chunk(layer.heads, dim=1) for part in (query, key, value)), strict=True)
@@ -29,7 +29,7 @@ def title_vector(titles, articles, at):
     words, pool = titles.words.weight[row(articles.tokens, at)], titles.pool
     if isinstance(pool, SelfAttentionPool):
         return self_attention_pool(pool, words)
-    kernel = pool.taps.weight.view(pool.window, pool.size, -1).permute(1, 2, 0)
+    kernel = pool.project.weight.view(pool.window, pool.size, -1).permute(1, 2, 0)
     context = F.relu(F.conv1d(words.T[None], kernel, pool.bias, padding=pool.window // 2))[0].T
     attention = pool.attention[0]
     return torch.softmax(torch.tanh(context @ attention.weight[0] + attention.bias), dim=0) @ context
@@ -61,11 +61,11 @@ def reader_vector(encoder, history, user):
         inner = reader_vector(encoder.inner, [news * scale for news in history], user)
         vector = sum(history, empty) / max(len(history), 1) + encoder.correction(inner) / scale
         return 5 * vector / max(vector.norm(), 0.1)
-    gru, long_term = encoder.history.gru, known(encoder.users, user)
+    gru, long_term = encoder.history, known(encoder.users, user)
     state = torch.zeros_like(long_term) if encoder.joined else long_term
     for news in history:
-        x_r, x_z, x_n = (gru.weight_ih_l0 @ news + gru.bias_ih_l0).chunk(3)
-        h_r, h_z, h_n = (gru.weight_hh_l0 @ state + gru.bias_hh_l0).chunk(3)
+        x_r, x_z, x_n = (gru.project.weight @ news + gru.project.bias).chunk(3)
+        h_r, h_z, h_n = (gru.hidden.weight @ state + gru.hidden.bias).chunk(3)
         keep = torch.sigmoid(x_z + h_z)
         state = keep * state + (1 - keep) * torch.tanh(x_n + torch.sigmoid(x_r + h_r) * h_n)
     return torch.cat([state, long_term]) if encoder.joined else state

@@ -11,13 +11,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evenfeed.models import layers
+from evenfeed.models import layers, precision, trainer
 from evenfeed.models.data import UNKNOWN, Clicks, Readers, Slates
 from evenfeed.models.errors import ModelError
 from evenfeed.models.model import Model, Texts
 from evenfeed.models.ragged import Ragged
 from evenfeed.models.sentences import Encoder
-from evenfeed.models.training import fit, pretrain
+from evenfeed.models.training import Run, fit, pretrain
 from evenfeed.models.words import load_words
 from evenfeed.models.zoo import NETWORKS
 
@@ -91,6 +91,19 @@ def test_fast_path_equals_the_plain_computation_in_scores_and_gradients(name, se
 
 
 @every_network
+def test_training_in_bfloat16_follows_the_exact_gradient(name, monkeypatch):
+    model = make_model(name, **({"user_masking": 0.0} if "lstur" in name else {}))
+    network, clicks = model.network, make_clicks(model, count=40)
+    monkeypatch.setattr(precision, "has_bfloat16", lambda _: True)
+    monkeypatch.setattr(precision, "_FEWEST_ROWS", 8)
+    exact, rough = (
+        torch.cat([one.flatten() for one in gradients(network, network.train(mode)(clicks)[1]).values()])
+        for mode in (False, True)
+    )
+    assert 0 < (rough - exact).norm() < 0.05 * exact.norm()
+
+
+@every_network
 def test_a_score_does_not_depend_on_the_other_readers_in_the_batch(name):
     model = make_model(name)
     together = score(model, ["U1", "U2", "U3"], [[4, 5], [6, 7, 8, 9, 10], []])
@@ -130,7 +143,7 @@ def test_a_saved_model_keeps_its_vocabulary_and_scores(name, tmp_path):
 def test_training_lowers_the_loss_and_repeats_exactly(name):
     def run():
         model = make_model(name, epochs=80, batch_size=16, learning_rate=0.02, fine_tuning_rate=0.02, dropout=0.1)
-        return fit(model.network, make_clicks(model, count=32), lambda: None, seed=1)
+        return fit(model.network, make_clicks(model, count=32), lambda: None, Run(seed=1))
 
     epochs = run()
     assert epochs[-1].loss < 0.9 * epochs[0].loss
@@ -167,10 +180,38 @@ def test_pretraining_learns_which_articles_share_a_history(name):
     """Odd articles are read together, and so are even ones. Their titles and vectors say nothing of that."""
     rng, model = np.random.default_rng(0), make_model(name, trained=False, pretraining_rate=0.03)
     histories = Ragged.from_lists(2 * rng.permutation(12)[:6] + reader % 2 for reader in range(256))
-    losses = pretrain(model.network, model.articles(make_texts()), histories, limit=50, epochs=25, seed=0)
+    losses = pretrain(model.network, model.articles(make_texts()), histories, 50, 25, Run(seed=0))
     assert losses[-1] < losses[0] - 0.2
     even, odd = score(model, ["stranger"] * 2, [[0, 2, 4, 6], [1, 3, 5, 7]], range(8, 24))
     assert even[::2].mean() > even[1::2].mean() and odd[::2].mean() < odd[1::2].mean()
+
+
+@pytest.mark.parametrize("name", ["sentirec", "lstur-ini" + ON_SENTENCES])
+@pytest.mark.parametrize("dies_in", ["pre-training epoch 2", "epoch 3"])
+def test_an_interrupted_training_resumes_to_the_same_weights(name, dies_in, tmp_path, monkeypatch):
+    monkeypatch.setattr(trainer, "_SECONDS_A_CHECKPOINT", 0)
+
+    def train(folder, dies_in=None):
+        model, begun = make_model(name, epochs=4, patience=9, batch_size=8, dropout=0.1), []
+        clicks = make_clicks(model, count=32)
+
+        def watch(batches, description, _):
+            begun.append(description)
+            if description == dies_in:
+                raise KeyboardInterrupt
+            return batches
+
+        run = Run(1, watch, folder)
+        pretrain(model.network, clicks.articles, clicks.readers.history, 50, 3, run)
+        epochs = fit(model.network, clicks, lambda: float(score(model, ["U1"], [[4, 5]])[0, 0]), run)
+        return begun, epochs, model.network.state_dict()
+
+    _, epochs, weights = train(None)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, dies_in)
+    begun, resumed_epochs, resumed = train(tmp_path)
+    assert (begun[0], resumed_epochs) == (dies_in, epochs)
+    torch.testing.assert_close(resumed, weights, rtol=0, atol=0)
 
 
 def test_early_stopping_restores_the_best_epoch():
@@ -181,7 +222,7 @@ def test_early_stopping_restores_the_best_epoch():
         seen.append(score(model, ["U1"], [[4, 5]]))
         return next(figures)
 
-    assert len(fit(model.network, make_clicks(model), holdout, seed=0)) == 4
+    assert len(fit(model.network, make_clicks(model), holdout, Run(seed=0))) == 4
     np.testing.assert_array_equal(score(model, ["U1"], [[4, 5]]), seen[1])
     assert not np.array_equal(seen[1], seen[3])
 
@@ -190,7 +231,7 @@ def test_a_loss_that_is_not_finite_gives_no_model():
     model = make_model("nrms")
     model.network.news.words.weight.data.fill_(np.nan)
     with pytest.raises(ModelError, match="learning_rate"):
-        fit(model.network, make_clicks(model), lambda: None, seed=0)
+        fit(model.network, make_clicks(model), lambda: None, Run(seed=0))
 
 
 @given(seed=st.integers(0, 1000), size=st.integers(1, 40))
@@ -211,7 +252,7 @@ def test_an_epoch_has_every_click_once_even_with_no_history(seed, size):
 
 def test_click_loss_is_cross_entropy_over_raw_dot_products():
     model = make_model("nrms")
-    model.network.reader.pool.query_key_value.weight.data *= 20
+    model.network.reader.pool.project.weight.data *= 20
     scores, loss = model.network(make_clicks(model))
     assert scores.min() < 0 and scores.max() > 1
     assert loss.item() == pytest.approx(torch.nn.functional.cross_entropy(scores, torch.zeros(7).long()).item())
@@ -267,7 +308,7 @@ class TestLstur:
 
     def test_an_unknown_reader_keeps_a_zero_vector_through_training(self, name):
         model = make_model(name, epochs=3)
-        fit(model.network, make_clicks(model, count=30), lambda: None, seed=0)
+        fit(model.network, make_clicks(model, count=30), lambda: None, Run(seed=0))
         assert not model.network.reader.users.weight[UNKNOWN].any()
 
 

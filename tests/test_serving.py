@@ -80,8 +80,10 @@ def test_a_title_gets_the_mean_of_its_own_tokens_whatever_its_neighbours(encoder
     }
     ((_, alone),) = loaded.encode(["team wins again"])
     np.testing.assert_array_equal(found["team wins again"], alone[0])
-    plain = loaded.model(torch.tensor([loaded.tokenizer.encode(titles[0]).ids])).last_hidden_state[0].mean(dim=0)
-    np.testing.assert_allclose(found[titles[0]], (plain / plain.norm()).detach(), atol=1e-3)
+    plain = (
+        loaded.model.float()(torch.tensor([loaded.tokenizer.encode(titles[0]).ids])).last_hidden_state[0].mean(dim=0)
+    )
+    np.testing.assert_allclose(found[titles[0]], (plain / plain.norm()).detach(), atol=5e-3)
     assert np.isfinite(list(found.values())).all()
 
 

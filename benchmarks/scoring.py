@@ -1,0 +1,84 @@
+"""Balanced lists for 200,000 readers from a pool of 5,000, beside the bare product and top-k."""
+
+from collections.abc import Iterator
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from benchmarks.logs import Logs, Row, seconds
+from evenfeed.jobs import catalogue, gate, lists, pool, spark
+from evenfeed.jobs.arrays import Catalogue
+from evenfeed.jobs.promote import promote
+from evenfeed.jobs.ranker import Ranker
+from evenfeed.jobs.samples import build_samples
+from evenfeed.jobs.score import rank
+from evenfeed.jobs.train import train
+from evenfeed.jobs.workspace import Workspace
+from evenfeed.lake.schemas import TABLES
+
+_READERS, _ARTICLES, _BLOCK = 200_000, 5000, 2000
+_BRIEFLY = ["train.window_days=1", "train.max_clicks=5000", "lists.pool_hours=1000"] + [
+    f"{section}.{setting}=1" for section in ("sentirec", "lstur") for setting in ("epochs", "pretraining_epochs")
+]
+
+
+def _champion(site: Workspace, day: date) -> str:
+    gate.check(site, day)
+    build_samples(site, day)
+    for network in site.settings.train.models:
+        train(site, day, network)
+    champion = promote(site, day)
+    assert champion
+    return champion
+
+
+def _readers(site: Workspace, articles: pa.Table) -> pa.Table:
+    """The logged histories, repeated under new ids."""
+    read = site.lake.read("impressions", columns=["history"])["history"].combine_chunks()
+    read = read.take(np.random.default_rng(0).integers(len(read), size=_READERS))
+    known = Catalogue(articles)
+    history = known.histories(read, site.settings.samples.history)
+    columns = {
+        "user_id": [f"U{number}" for number in range(_READERS)],
+        "history": pa.LargeListArray.from_arrays(history.offsets, known.table["news_id"].take(history.values).chunk(0)),
+        "mood": history.mean(known.sentiment[history.values]),
+        "read": read,
+    }
+    return pa.table(columns).cast(TABLES["readers"].schema)
+
+
+def scoring(logs: Logs) -> Iterator[Row]:
+    site, day = logs.stored(*_BRIEFLY), logs.days[-1]
+    version = _champion(site, day)
+    ranker, articles, counts = Ranker.of(site, version), catalogue.articles(site, day), pool.popularity(site, day)
+    recent, readers = pool.pool(site, day, articles, counts).slice(0, _ARTICLES), _readers(site, articles)
+    needed = lists.needed_articles(articles, recent, readers)
+    known = Catalogue(needed)
+    encoded = ranker.encode_articles(site, known, day, counts)
+
+    with site.lake.scratch() as folder:
+        pq.write_table(readers, folder / "readers.parquet", row_group_size=20_000)
+        active = spark.read_staged(site, folder / "readers.parquet", readers.schema)
+        plan = lists.Plan(folder, site.settings, 0.4, version, site.registry.folder(version))
+
+        def ours() -> None:
+            plan.save(needed, recent, ranker, encoded)
+            assert rank(active, _READERS, plan).count_rows() == _READERS * site.settings.lists.k
+
+        taken = seconds(ours)
+
+    some = readers.slice(0, _BLOCK)
+    history = known.histories(some["history"], site.settings.samples.history)
+    sides = ranker.encode_readers(encoded, ranker.project(encoded), some["user_id"].to_pylist(), history)
+    left = torch.cat([sides[name] for name in ranker.models], dim=1)
+    right = torch.cat([encoded[name] for name in ranker.models], dim=1)[known.rows(recent["news_id"])]
+
+    def bare() -> None:
+        for _ in range(_READERS // _BLOCK):
+            (left @ right.T).topk(site.settings.lists.k)
+
+    note = f"{left.shape[1]}-d vectors, {len(recent)} articles; ours also encodes the readers"
+    yield Row("score", taken, seconds(bare), "s", note)
