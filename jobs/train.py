@@ -18,6 +18,7 @@ from evenfeed.jobs.split import USABLE, Split, between, split
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
 from evenfeed.lake import checkpoints, steps
 from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.schemas import ANONYMOUS
 from evenfeed.models import distributed
 from evenfeed.models.data import Clicks, Readers, Slates
 from evenfeed.models.model import Model
@@ -127,7 +128,8 @@ def prepare(
     texts = titles.texts(workspace, known, encoder)
     torch.manual_seed(settings.seed)
     reading = encoder or load_words(titles.locate(workspace, settings.train.word_vectors), texts.title)
-    model = Model.create(name, settings.network(name), reading, texts, visitors.user_id)
+    named = [user_id for user_id in visitors.user_id if not user_id.startswith(ANONYMOUS)]
+    model = Model.create(name, settings.network(name), reading, texts, named)
     model.network.to(pick_device(settings.train.device))
     negatives = known.lists(samples["negatives"]).values.reshape(len(samples), -1)
     candidates = np.column_stack([known.rows(samples["clicked"]), negatives])
