@@ -47,14 +47,16 @@ def trigger_in_browser(api, day):
 
 
 def read_report_in_browser(api, day):
-    """The text of the list of reports, and of that day's."""
+    """Open that day's report and go back. Returns the text of the list of reports, and of the report."""
     with logged_in(api) as page:
         page.get_by_role("link", name="Reports").click()
         frame = page.frame_locator("iframe")
-        index = frame.get_by_role("table").inner_text()
         frame.get_by_role("link", name=str(day)).click()
-        frame.get_by_text("simulated").first.wait_for()
-        return index, frame.locator("body").inner_text()
+        frame.locator("svg").first.wait_for()
+        report = frame.locator("body").inner_text()
+        frame.get_by_role("link", name="All nights").click()
+        frame.get_by_role("heading", name="Nightly reports").wait_for()
+        return frame.locator("body").inner_text(), report
 
 
 def java_version(port, secret):
@@ -74,6 +76,7 @@ def story(tmp_path_factory):
     seen = SimpleNamespace(site=site, addresses=set())
     with up(site) as live:
         api = live.api
+        seen.empty = httpx.get(f"{api.url}/evenfeed/", headers=api._http.headers, trust_env=False)
         for number, day in enumerate(DAYS[:3]):
             deliver(logs, site, day, corrupt=number == 1)
             if number == 0:
@@ -95,7 +98,7 @@ def story(tmp_path_factory):
         seen.gate_log = str(api.get(f"dags/evenfeed_ingest/dagRuns/{blocked}/taskInstances/quality_gate/logs/1"))
         seen.dags = {dag["dag_id"]: dag["is_paused"] for dag in api.get("dags")["dags"]}
         seen.index, seen.report = read_report_in_browser(api, DAYS[2])
-        paths = ["/evenfeed/", f"/evenfeed/{DAYS[2]}.html", "/api/v2/dags"]
+        paths = ["/evenfeed/", "/evenfeed/index.html", f"/evenfeed/{DAYS[2]}.html", "/api/v2/dags"]
         seen.anonymous = [httpx.get(api.url + path, trust_env=False).status_code for path in paths]
 
         kept = site.home / "airflow" / "jvm.json"
@@ -132,7 +135,8 @@ def test_the_red_gate_logs_the_expectation_its_value_and_its_threshold(story):
 def test_task_logs_are_free_of_library_chatter(story):
     logs = [path.read_text() for path in (story.site.home / "airflow" / "logs").rglob("task_id=*/*.log")]
     assert any("published lists" in text for text in logs)
-    assert not any("great_expectations" in text for text in logs)
+    # It sets the level of one logger itself, which writes one line.
+    assert max(text.count('"great_expectations.') for text in logs) <= 1
 
 
 def test_the_tables_are_those_of_evenfeed_run(story, spark, tmp_path):
@@ -144,12 +148,17 @@ def test_the_tables_are_those_of_evenfeed_run(story, spark, tmp_path):
 def test_a_browser_triggers_a_run_and_opens_a_report(story):
     first = story.runs["ingest"][0]
     assert (first["triggered_by"], first["conf"]["day"]) == ("ui", str(DAYS[0]))
-    assert "Blocked by the quality gate" in story.index
+    assert all(str(day) in story.index for day in DAYS[:3]) and "blocked" in story.index
     assert str(DAYS[2]) in story.report
 
 
+def test_the_menu_works_before_the_first_night_and_allows_no_script(story):
+    assert "There is no report yet" in story.empty.text
+    assert "default-src 'none'" in story.empty.headers["Content-Security-Policy"]
+
+
 def test_reports_are_refused_without_a_login(story):
-    assert story.anonymous == [401, 401, 401]
+    assert story.anonymous == [401] * 4
 
 
 def test_only_our_dags_are_loaded_and_none_is_paused(story):
