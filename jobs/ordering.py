@@ -49,6 +49,8 @@ def order(
     shown: Ragged, scores: np.ndarray, ranks: np.ndarray, of: balance.Traits, mood: np.ndarray, by: balance.Rules
 ) -> Ordered:
     """Reorder logged candidates with the code that orders the nightly lists. `shown` holds rows of `of`."""
+    if not by.strength and not by.caps:
+        return Ordered(ranks, scores)
     candidate_at = np.empty(len(ranks), dtype=np.int64)
     candidate_at[shown.offsets[shown.rows] + ranks - 1] = np.arange(len(ranks))
     key = ranks + _WIDEST * 1000.0
@@ -64,6 +66,5 @@ def order(
         found = balance.arrange(dense, each, torch.from_numpy(mood[rows]).float(), by)
         row, place = np.nonzero(found.scores.gather(1, found.order).isfinite().numpy())
         key[cell[row, found.columns.gather(1, found.order).numpy()[row, place]]] = place
-    rank = np.empty_like(ranks)
-    rank[np.lexsort((key, shown.rows))] = shown.positions + 1
+    rank = shown.ranks(key)
     return Ordered(rank, scores[candidate_at[shown.offsets[shown.rows] + rank - 1]])

@@ -9,10 +9,7 @@ from evenfeed.models.ragged import Ragged
 
 def rank(scores: Ragged, tie_break: np.ndarray) -> Ragged:
     """Each candidate's rank in its row, from 1. Equal scores go by `tie_break`, and NaN goes last."""
-    order = np.lexsort((tie_break, -scores.values, scores.rows))
-    ranks = np.empty(len(order), dtype=np.int32)
-    ranks[order] = scores.positions + 1
-    return scores.with_values(ranks)
+    return scores.with_values(scores.ranks(-scores.values, tie_break))
 
 
 def accuracy(scores: Ragged, ranks: Ragged, clicked: np.ndarray) -> dict[str, np.ndarray]:

@@ -57,6 +57,16 @@ class Ragged:
         """The last `limit` values of each row."""
         return self.keep(self.positions >= self.lengths[self.rows] - limit)
 
+    def ranks(self, *keys: np.ndarray) -> np.ndarray:
+        """Each value's place in its row, from 1, when sorted by the first key and then by the next."""
+        ranks = np.empty(len(self.values), dtype=np.int32)
+        by_length = np.argsort(self.lengths, kind="stable")
+        # Sorting rows of one length as a matrix is several times faster than one sort of all the values.
+        for rows in np.split(by_length, np.flatnonzero(np.diff(self.lengths[by_length])) + 1):
+            starts, places = self.offsets[rows, None], np.arange(self.lengths[rows].max(initial=0))
+            ranks[starts + np.lexsort([key[starts + places] for key in reversed(keys)])] = places + 1
+        return ranks
+
     def sum(self, values: np.ndarray) -> np.ndarray:
         """Per row, the sum of `values`, which has one entry for each of this array's values."""
         return np.bincount(self.rows, weights=values, minlength=len(self)).astype(np.float64)
