@@ -49,13 +49,14 @@ class Dropout(nn.Module):
         return x * kept.to(x.dtype).mul_(1 / (1 - self.share))
 
 
-def attend(vectors: Tensor, logits: Tensor, row: np.ndarray, rows: int) -> Tensor:
+def attend(vectors: Tensor, logits: Tensor, rows: Ragged) -> Tensor:
     """Per row, the mean of its vectors weighted by the softmax of their logits. Zeros for an empty row."""
-    index = tensor(row, vectors)
-    peak = logits.new_zeros(rows).scatter_reduce(0, index, logits.detach(), "amax", include_self=False)
-    weights = (logits - peak[index]).exp()
-    weights = weights / logits.new_zeros(rows).index_add(0, index, weights).index_select(0, index)
-    return vectors.new_zeros(rows, vectors.shape[1]).index_add(0, index, vectors * weights[:, None])
+    place, row = tensor(rows.values, vectors), tensor(rows.rows, vectors)
+    logits = logits.index_select(0, place)
+    peak = logits.new_zeros(len(rows)).scatter_reduce(0, row, logits.detach(), "amax", include_self=False)
+    weights = (logits - peak[row]).exp()
+    weights = weights / logits.new_zeros(len(rows)).index_add(0, row, weights).index_select(0, row)
+    return F.embedding_bag(place, vectors, tensor(rows.offsets[:-1], vectors), mode="sum", per_sample_weights=weights)
 
 
 def buckets(lengths: np.ndarray, split: bool) -> list[np.ndarray]:
@@ -99,9 +100,10 @@ class SelfAttentionPool(nn.Module):
         parts = gather(projected, rows.values[place]).split([mask.size for mask in real])
         context = torch.cat([self._attend_within(*pair) for pair in zip(real, parts, strict=True)])
         context = self.dropout(context)  # [padded places, size]
-        padding = tensor(~np.concatenate([mask.ravel() for mask in real]), projected)
-        logits = self.attention(context).squeeze(1).masked_fill(padding, -torch.inf)
-        return attend(context, logits, rows.rows[place], len(rows))
+        unpadded = np.flatnonzero(np.concatenate([mask.ravel() for mask in real]))
+        in_order = np.empty_like(unpadded)
+        in_order[place[unpadded]] = unpadded
+        return attend(context, self.attention(context).squeeze(1), rows.with_values(in_order))
 
     def _attend_within(self, real: np.ndarray, projected: Tensor) -> Tensor:
         """For rows as short as these, PyTorch's fused attention and its softmax take twice as long."""
@@ -137,5 +139,5 @@ class ConvolutionPool(nn.Module):
         sums = F.embedding_bag(
             tensor(terms.values, products), products, tensor(terms.offsets[:-1], products), mode="sum"
         )
-        context = self.dropout(F.relu(sums + self.bias))  # [words, filters]
-        return attend(context, self.attention(context).squeeze(1), rows.rows, len(rows))
+        context = self.dropout(sums + self.bias).relu_()  # [words, filters]
+        return attend(context, self.attention(context).squeeze(1), rows.with_values(np.arange(len(context))))

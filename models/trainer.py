@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from evenfeed.models import distributed
+from evenfeed.models import distributed, heap
 from evenfeed.models.network import Network
 
 # An epoch that ends sooner than this after the last checkpoint is cheaper to repeat than to save.
@@ -49,6 +49,7 @@ class Trainer:
         if checkpoint and checkpoint.exists():
             self._resume(checkpoint)
 
+    @heap.reused()
     def epoch(self, batches: Callable[[np.random.Generator], Iterable[Any]]) -> float:
         """One step on each batch. Returns the mean loss.
 
