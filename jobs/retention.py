@@ -14,8 +14,8 @@ from evenfeed.sql.engine import select
 
 # The champion follows from every promotion ever made.
 _NEVER_PRUNED = ("promotions",)
-# A night's lists are filed under the day that they are for, one later than its other tables.
-_LISTS = {"recommendations": ONE_DAY, "spares": ONE_DAY, "readers": 0 * ONE_DAY}
+# Lists are filed under the day that they are for, and their readers under the night before it.
+_LISTS = {"recommendations": 0 * ONE_DAY, "spares": 0 * ONE_DAY, "readers": ONE_DAY}
 
 _FIRST_SHOWN = """
     SELECT news_id, min(first_shown_at) AS first_shown_at
@@ -55,11 +55,11 @@ def plan(workspace: Workspace) -> Plan:
     )
     found = Plan()
     for table in (name for name, table in TABLES.items() if table.daily and name not in _NEVER_PRUNED):
-        keep_from = max(first, first_list) + _LISTS[table] if table in _LISTS else first
+        keep_from = max(first, first_list - _LISTS[table]) if table in _LISTS and retention.list_days else first
         if old := [day for day in lake.days(table) if day < keep_from]:
             found.days[table] = old
             # A late line would have its day measured again, against lists or models that are gone.
-            found.open_from = max(found.open_from, first, old[-1] + (ONE_DAY if table != "readers" else 2 * ONE_DAY))
+            found.open_from = max(first, first_list)
     if retention.model_days:
         found.versions = _old_versions(workspace, first_model, nights[-1])
         if "models" in found.versions:

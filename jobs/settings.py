@@ -60,6 +60,7 @@ class Input(Section):
     )
     click_files: Names = Field(default=["*click*"], description="Names of logs that hold only clicks.")
     view_files: Names = Field(default=["*view*"], description="Names of page-view logs.")
+    memory_gb: float = Field(default=2, ge=0.25, le=1e6, description="Memory for merging one day, beside Spark's.")
     max_file_gb: float = Field(default=100, gt=0, le=1e6, description="Largest size of one file, unpacked.")
 
 
@@ -204,7 +205,7 @@ class Editorial(Section):
 
 class Retention(Section):
     days: int = Field(default=0, ge=0, le=36_500, description="Days of every table that `prune` keeps. 0 keeps all.")
-    list_days: int = Field(default=0, ge=0, le=36_500, description="Nights of lists that it keeps. 0 keeps all.")
+    list_days: int = Field(default=0, ge=0, le=36_500, description="Past days of lists that it keeps. 0 keeps all.")
     model_days: int = Field(default=0, ge=0, le=36_500, description="Nights of models that it keeps. 0 keeps all.")
 
 

@@ -44,6 +44,7 @@ class Workspace:
     def open_or_create(cls, home: Path, overrides: Sequence[str] = ()) -> "Workspace":
         """The overrides hold for this use only. They are not written to a new workspace's file."""
         settings_file.load(home.expanduser() / SETTINGS_FILE, overrides)
+        Lake(home.expanduser() / "lake")  # refuses a newer format before anything is written
         create(home)
         return cls.open(home, overrides)
 

@@ -13,8 +13,8 @@ from evenfeed.lake.store import Lake
 def folder(lake: Lake, network: str, inputs: Mapping[str, Any]) -> Path:
     """Only a training with the same inputs finds the same folder."""
     digest = hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:16]
-    return lake.root / "checkpoints" / network / digest
+    return lake.checkpoints / network / digest
 
 
 def clear(lake: Lake, network: str) -> None:
-    shutil.rmtree(lake.root / "checkpoints" / network, ignore_errors=True)
+    shutil.rmtree(lake.checkpoints / network, ignore_errors=True)

@@ -17,8 +17,8 @@ _opened: dict[Path, int] = {}
 
 def damaged(path: Path) -> EvenfeedError:
     return EvenfeedError(
-        f"{path} is damaged. Restore it from a backup. Or delete its folder, then run the step that wrote it "
-        "again: for logs and articles that is `evenfeed ingest --replace` on their files."
+        f"{path} is damaged. Restore it from a backup. If it is in a day's folder, you can also delete that folder "
+        "and run its step again: for logs, `evenfeed ingest --replace` on the day's files."
     )
 
 

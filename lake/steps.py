@@ -45,7 +45,6 @@ def run(
         return hashlib.sha256(stamps.encode()).hexdigest()[:16]
 
     with lake.in_use(), lake.lock(f"step-{step}-{day}"):
-        lake.sweep()
         record = records(lake, day).get(step)
         if force or not record or (record["inputs"], record["outputs"]) != (described, written()):
             started = time.perf_counter()

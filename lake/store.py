@@ -46,8 +46,11 @@ class Lake:
         self._format = root / "format.json"
         self._staging = root / "_staging"
         check_format(self._description()["version"], root)
-        with suppress(PermissionError):  # an account that may only read still sees whole days
+        # A rerun may find nothing to write, so what a dead process left is seen to here.
+        with suppress(OSError):  # whoever may only read, or meets a full disk, still sees whole days
             self.finish_pending()
+            if any(self._staging.glob("*.lock")):
+                self.sweep()
 
     def _description(self) -> dict[str, Any]:
         if not self._format.exists():

@@ -127,6 +127,25 @@ def test_typed_parquet_columns_become_the_same_text(tmp_path):
         ]
 
 
+def test_ids_that_pandas_wrote_as_floats_are_whole_and_others_stay(tmp_path):
+    content = HEADER + "1.0,7.0,1741000000,1.0,1\n2.0,,1741000000,1.1,1\n"
+    found = examine(tmp_path, "a.csv", content.encode())
+    assert values(found, "impression_id", "user_id", "news_id") == [["1", "7", "1.0"], ["2", "", "1.1"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "kind"),
+    [
+        ("cms.csv", "id,title,user_id,clicks", "news"),
+        ("log.csv", "impression_id,user_id,time,news_id,title,clicked", "events"),
+        ("pageviews.csv", "user_id,time,news_id,title,event", "views"),
+        ("opened.csv", "user_id,time,news_id", "views"),
+    ],
+)
+def test_extra_columns_do_not_change_the_kind(tmp_path, name, header, kind):
+    assert examine(tmp_path, name, f"{header}\n{'1,' * header.count(',')}1\n".encode()).kind == kind
+
+
 def test_the_settings_name_columns_and_files(tmp_path):
     content = b"Seite;Leser;date;time;user;Artikel;Treffer\n1;ann;2025-03-03;09:00;x;N1;1\n"
     mapping = ["columns.impression_id=seite", "columns.user_id=Leser,visitor", "columns.news_id=Artikel"]
@@ -183,6 +202,7 @@ REFUSED = {
     "no-header.csv": (lambda: delimited(EVENTS[1:]), "needs a header"),
     "news.csv": (lambda: b"ref,heading,desk,by\n1,Calm,x,y\n", "needs a header"),
     "no-reader.csv": (lambda: delimited(EVENTS).replace(b"user_id", b"who"), r"columns\.user_id"),
+    "clicklog.csv": (lambda: delimited(EVENTS).replace(b"impression_id", b"box"), r"columns\.impression_id"),
     "twice.csv": (lambda: b"news_id,title,Title\nN1,A,B\n", "two columns named"),
     "long.csv": (lambda: HEADER.encode() + b"x" * (limits.LINE + 1), "Line 2.*4,000,000 characters"),
     "long.parquet": (lambda: parquet({"news_id": ["A"], "title": ["x" * (limits.LINE + 1)]}), "4,000,000 characters"),

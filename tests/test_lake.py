@@ -60,6 +60,21 @@ def test_a_dead_writers_scratch_folder_is_cleared_and_a_live_one_is_not(tmp_path
         assert not (tmp_path / "dead").exists()
 
 
+def test_opening_a_lake_clears_what_a_dead_writer_left(tmp_path):
+    (tmp_path / "_staging/dead").mkdir(parents=True)
+    (tmp_path / "_staging/dead.lock").touch()
+    Lake(tmp_path)
+    assert not list(tmp_path.glob("_staging/dead*"))
+
+
+def test_a_dead_writers_draft_is_cleared_and_a_live_one_is_not(tmp_path):
+    dead = tmp_path / f".old.{'0' * 32}"
+    dead.touch()
+    with files.replacing(tmp_path / "first") as live:
+        files.write_text(tmp_path / "second", "")
+        assert (dead.exists(), live.exists()) == (False, True)
+
+
 def test_a_step_is_skipped_only_while_its_inputs_and_outputs_stand(workspace):
     lake, runs = workspace.lake, []
 

@@ -39,6 +39,7 @@ BAD = {
     "8,bob,2025-03-03 09:00:00,,1": "no article id",
     ",bob,2025-03-03 09:00:00,N1,1": "no impression id",
     "9,bob,2025-03-03 09:00:00,1": "expected 5 columns, found 4",
+    "10,1.23457E+11,2025-03-03 09:00:00,N1,1": "rounded an id",
     "10,bob,2025-03-03,N1,1": "not a real one",
     f"11,{'u' * 2001},2025-03-03 09:00:00,N1,1": "over 2,000 characters",
 }
@@ -80,8 +81,8 @@ def pages(workspace, where="true"):
 
 
 def test_the_numbers_add_up(site):
-    assert "34 lines read: 23 kept, 1 duplicated, 10 rejected." in site[1].out
-    assert rows(site[0], "SELECT sum(lines), sum(stored + duplicates + rejected) FROM deliveries") == [(34, 34)]
+    assert "35 lines read: 23 kept, 1 duplicated, 11 rejected." in site[1].out
+    assert rows(site[0], "SELECT sum(lines), sum(stored + duplicates + rejected) FROM deliveries") == [(35, 35)]
 
 
 def test_rows_become_pages_whose_histories_stop_before_them(site):
@@ -95,7 +96,7 @@ def test_rows_become_pages_whose_histories_stop_before_them(site):
 
 def test_rejects_name_line_and_reason(site):
     found = rows(site[0], "SELECT line, reason, text FROM rejects WHERE source LIKE '%events.csv' ORDER BY line")
-    assert [line for line, _, _ in found] == list(range(15, 22))
+    assert [line for line, _, _ in found] == list(range(15, 23))
     for (_, reason, text), (line, expected) in zip(found, BAD.items(), strict=True):
         assert expected in reason
         assert text.replace("\t", ",") == line

@@ -52,7 +52,9 @@ def staged(spark, family, rows):
 
 def test_every_short_list_of_candidates_is_read_as_plain_python_reads_it(spark):
     pieces = ["A", "B", "-0", "-1", "-", " "]
-    texts = sorted({"".join(parts).strip() for size in range(6) for parts in itertools.product(pieces, repeat=size)})
+    texts = sorted(
+        {" ".join("".join(parts).split()) for size in range(6) for parts in itertools.product(pieces, repeat=size)}
+    )
     page = {"impression_id": "1", "user_id": "U", "time": "1741089900", "history": ""}
     parsed = parse.behaviors(
         staged(spark, "behaviors", [page | {"candidates": text} for text in texts]), parse.Rules("UTC")

@@ -74,7 +74,7 @@ _PAGES = f"""
         SELECT impression_key, impression_id, user_id, page_time, news_id, min(time) AS time, min(place) AS place,
             bool_or(clicked) AS clicked
         FROM showings GROUP BY ALL
-    ), hits AS (SELECT DISTINCT impression_key, news_id, true AS hit FROM matched),
+    ), hits AS (SELECT DISTINCT impression_key, news_id, true AS hit FROM matched WHERE impression_key IS NOT NULL),
     pages AS (
         SELECT impression_key, impression_id, user_id, page_time, min(place) >> 64 AS sequence,
             count(clicked) AS labels,
@@ -83,7 +83,7 @@ _PAGES = f"""
     )
     SELECT impression_key, impression_id, coalesce(user_id, '{ANONYMOUS}' || impression_key) AS user_id,
         page_time AS time, [entry.id FOR entry IN shown] AS candidates,
-        if(labels > 0 OR EXISTS (FROM matched), [entry.id FOR entry IN shown IF entry.hit], NULL) AS clicks,
+        if(labels > 0 OR EXISTS (FROM hits), [entry.id FOR entry IN shown IF entry.hit], NULL) AS clicks,
         delivery, NULL::BIGINT AS line
     FROM pages JOIN sequences USING (sequence)
 """

@@ -10,6 +10,8 @@ import duckdb
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.schemas import TABLES
 from evenfeed.lake.store import Lake, write_part
 from evenfeed.sql import engine
 
@@ -56,21 +58,25 @@ class Database:
     def write_if_changed(self, table: str, day: date, query: str, **names: Any) -> bool:
         """An unchanged day keeps its files, so that nothing which was made from it has to be made again."""
         self.keep("proposed", query, **names)
-        columns = ", ".join(f'"{name}"' for name in self.lake.dataset(table, []).schema.names[1:])
+        columns = ", ".join(f'"{name}"' for name in TABLES[table].schema.names)
         digest = f"SELECT [count(*), coalesce(sum(hash(to_json(({columns})))), 0)] FROM"
         present = self.lake.dataset(table, [day])
-        changed = not present.files or self.value(f"{digest} proposed") != self.value(
-            f"{digest} present", present=present
-        )
-        changed = changed and bool(present.files or self.value("SELECT count(*) FROM proposed"))
+        if present.files:
+            changed = self.value(f"{digest} proposed") != self.value(f"{digest} present", present=present)
+        else:
+            changed = self.value("SELECT count(*) > 0 FROM proposed")
         if changed:
             self.write(table, day, "FROM proposed")
         return changed
 
 
 @contextmanager
-def database(lake: Lake) -> Iterator[Database]:
+def database(lake: Lake, memory_gb: float) -> Iterator[Database]:
     with lake.scratch() as spill, engine.connect(str(spill)) as connection:
-        # Spark's JVM is still running, and the two share the machine.
-        connection.execute("SET memory_limit = '2GB'")
-        yield Database(lake, connection)
+        connection.execute(f"SET memory_limit = '{memory_gb:f}GB'")
+        try:
+            yield Database(lake, connection)
+        except duckdb.OutOfMemoryException:
+            raise EvenfeedError(
+                f"Merging one day needs over {memory_gb:g} GB of memory. Raise input.memory_gb. Nothing was stored."
+            ) from None

@@ -18,6 +18,7 @@ _FIELDS = pa.list_(pa.string())
 _RECORD_LINES = 1000
 _QUOTED = r'"(?:[^"\n]|"")*+"|"(?:[^"\t]|"")*+"'
 _WELL_QUOTED = re.compile(rf'(?:{_QUOTED}|[^"\t\n]*+)(?:\t(?:{_QUOTED}|[^"\t\n]*+))*+')
+_QUOTED_START = re.compile(r'"[^"\t]*"\t"')
 _NEEDS_QUOTES = re.compile(r'^"|[^\t"]""|""[^\t"]|"""|\n')
 # A labelled list of candidates that stops before its last label.
 _CUT_LIST = re.compile(r"-[01] +\S*$(?<!-[01])")
@@ -41,7 +42,9 @@ def tabs_are_quoted(blocks: Iterable[Block]) -> bool:
     """MIND has no quoting. A TSV has it only if every quote fits CSV's rules, and some field needed them."""
     needed = False
     texts = (text for block in blocks for text in block.lines)
-    for text in texts:
+    for number, text in enumerate(texts):
+        if not number and _QUOTED_START.match(text):
+            return True
         if '"' in text:
             parts, quotes, size = [text], text.count('"'), len(text)
             while quotes % 2 and size < limits.LINE and (more := next(texts, None)) is not None:

@@ -79,7 +79,7 @@ def recognise(names: Sequence[str], settings: Settings) -> Places:
             places[column] = bare.index(found)
     # A bare "id" is the row's own: an article's in a table of articles, and a page's where a row is a page.
     if "id" in bare and "id" not in taken:
-        if "title" in places and "user_id" not in places:
+        if "title" in places and not places.keys() >= {"user_id", "time"}:
             places.setdefault("news_id", bare.index("id"))
         elif "candidates" in places:
             places.setdefault("impression_id", bare.index("id"))
@@ -114,11 +114,16 @@ def _shape(
             return "events", (*_PAGE, "candidates"), ("date", "clicks")
         if "clicked" not in found:
             return "behaviors", (*_PAGE, "history", "candidates"), ("date",)
-    is_log = found.keys() & {"user_id", "impression_id"} or ("clicked" in found and "title" not in found)
-    if not is_log and found.keys() & {"title", "category", "news_id"}:
-        return "news", ("news_id", "title"), _ABOUT
+    # An article may have an author's id and a count of clicks, but no time other than its own.
+    timed = found.get("time") not in (None, found.get("published_at"))
     named = _named_kind(source, settings)
-    if "clicked" in found and ("impression_id" in found or named not in ("clicks", "views")):
+    if "impression_id" not in found and "title" in found and not ("user_id" in found and (timed or named)):
+        return "news", ("news_id", "title"), _ABOUT
+    if not found.keys() & {"user_id", "impression_id", "clicked"} and found.keys() & {"category", "news_id"}:
+        return "news", ("news_id", "title"), _ABOUT
+    # A log of clicks or of views may name its one type of event in a column.
+    typed = named in ("clicks", "views") and "clicked" in found and _bare(names[found["clicked"]]).startswith("event")
+    if "clicked" in found and ("impression_id" in found or not typed):
         return "events", (*_PAGE, "news_id", "clicked"), ("date",)
     if named == "clicks" and "impression_id" in found:
         return "clicks", ("impression_id", "news_id"), ("user_id", "time", "date")

@@ -44,11 +44,8 @@ def _missing(column: str) -> str:
 
 
 def _ids(column: str) -> str:
-    return f"if({column} = '', array(), split({_single_spaced(column)}, ' '))"
-
-
-def _single_spaced(column: str) -> str:
-    return f"if(contains({column}, '  '), regexp_replace({column}, ' +', ' '), {column})"
+    """Staging has left one space between ids, and none around them."""
+    return f"if({column} = '', array(), split({column}, ' '))"
 
 
 def _too_long(*columns: str) -> tuple[str, str]:
@@ -56,6 +53,12 @@ def _too_long(*columns: str) -> tuple[str, str]:
         f"(octet_length({one}) > {limits.FIELD} AND length({one}) > {limits.FIELD})" for one in columns
     )
     return condition, f"a value has over {limits.FIELD:,} characters"
+
+
+def _rounded(*columns: str) -> tuple[str, str]:
+    """Taken as they are, such ids would make one reader or article of many."""
+    condition = " OR ".join(rf"(contains({one}, '+') AND {one} RLIKE r'^\d([.,]\d+)?[Ee]\+\d\d$')" for one in columns)
+    return condition, "a spreadsheet has rounded an id to a form such as 1.23E+11: export the column as text"
 
 
 def _judged(frame: DataFrame, checks: list[tuple[str, str]], day: str, *columns: str) -> Parsed:
@@ -73,6 +76,7 @@ def _log_rules(rules: Rules, untimed: str = "false") -> tuple[list[tuple[str, st
     checks = [
         (f"sha2(user_id, 256) IN {_among(rules.forgotten)}" if rules.forgotten else "false", FORGOTTEN),
         _too_long("impression_id", "user_id"),
+        _rounded("impression_id", "user_id"),
         (f"user_id = '{FALLBACK_KEY}' OR startswith(user_id, '{ANONYMOUS}')", "the reader id is one of Evenfeed's own"),
         (f"time_at IS NULL AND NOT ({untimed})", f"the time is not a real one in a form such as {times.FORMS}"),
         (f"time_at < {earliest}", "the time is before 1990"),
@@ -90,14 +94,15 @@ def behaviors(staged: DataFrame, rules: Rules) -> Parsed:
     shown = times.parsed(staged, "time", rules.timezone).selectExpr(
         "*",
         "contains(candidates, '-') AS labelled",
-        rf"replace(concat({_single_spaced('candidates')}, ' '), '-1 ', '\n') AS marked",
+        r"replace(concat(candidates, ' '), '-1 ', '\n') AS marked",
     )
     cut = shown.selectExpr("*", r"replace(replace(marked, '-0 ', '\t'), '\n', '\t') AS bare")
+    unended = "CAST(substr(CAST(bare AS BINARY), 1, octet_length(bare) - 1) AS STRING)"  # bytes need no counting
     lists = cut.selectExpr(
         "*",
         "md5(concat_ws('\\t', impression_id, user_id, unix_micros(time_at))) AS impression_key",
         f"{_ids('history')} AS read",
-        rf"if(labelled, split(rtrim('\t', bare), '\t'), {_ids('candidates')}) AS ids",
+        rf"if(labelled, split({unended}, '\t'), {_ids('candidates')}) AS ids",
         r"split(marked, '\n') AS runs",
     )
     checks, day = _log_rules(rules)
@@ -107,7 +112,7 @@ def behaviors(staged: DataFrame, rules: Rules) -> Parsed:
         (f"size(ids) > {limits.CANDIDATES}", f"over {limits.CANDIDATES:,} candidates"),
         (f"size(read) > {limits.HISTORY}", f"over {limits.HISTORY:,} articles in the history"),
         (
-            r"labelled AND (contains(bare, ' ') OR array_contains(ids, '') OR endswith(bare, '\t\t'))",
+            r"labelled AND (contains(bare, ' ') OR array_contains(ids, ''))",
             "every candidate must end in -0 or -1, or none may",
         ),
     ]
@@ -155,6 +160,7 @@ def events(staged: DataFrame, rules: Rules) -> Parsed:
     flag = f"CASE WHEN lower(clicked) IN {_among(_YES)} THEN true WHEN lower(clicked) IN {_among(_NO)} THEN false END"
     checks += [
         _too_long("entry.id"),
+        _rounded("entry.id"),
         ("impression_id = '' AND (kind = 'events' OR time IS NULL)", "no impression id"),
         (f"{flag} IS NULL AND NOT {_missing('clicked')}", "clicked is not 1 or 0, true or false, or yes or no"),
     ]
@@ -190,6 +196,7 @@ def news(staged: DataFrame, rules: Rules) -> Parsed:
     )
     checks = [
         ("news_id = ''", "no article id"),
+        _rounded("news_id"),
         _too_long("news_id", "category", "subcategory", "language"),
         (f"length(title) > {limits.TITLE}", f"the title has over {limits.TITLE:,} characters"),
         *(

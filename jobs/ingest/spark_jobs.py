@@ -18,7 +18,20 @@ from evenfeed.lake.schemas import DATE, FLAG, NUMBER, RANK, TEXT
 
 _PARSERS = {"behaviors": parse.behaviors, "events": parse.events, "news": parse.news}
 _PARTITIONS = pa.schema({"reason": RANK, "day": DATE})
-_OPEN_FILES = "spark.sql.maxConcurrentOutputFileWriters"
+_WHILE_PARSING = {
+    # Without this, Spark sorts every row by its day before it writes one.
+    "spark.sql.maxConcurrentOutputFileWriters": "16",
+    # Fused into one method, the expressions are too long for the JVM to compile, and it interprets them.
+    "spark.sql.codegen.wholeStage": "false",
+}
+# Spark spent two fifths of its time looking ids up in Parquet's dictionaries. Zstandard packs them for much less.
+_WRITING = {
+    "compression": "zstd",
+    "parquet.compression.codec.zstd.level": "1",
+    "parquet.size.statistics.enabled": "false",
+    "parquet.enable.dictionary": "false",
+    **{f"parquet.column.statistics.enabled#{column}.list.element": "false" for column in ("history", "candidates")},
+}
 _TITLES_A_TASK = 5000
 
 
@@ -46,11 +59,14 @@ def parse_family(workspace: Workspace, family: str, deliveries: Sequence[Deliver
     rules = parse.Rules(workspace.settings.timezone, lake.open_from, tuple(forgotten.digests(lake)))
     parsed = _PARSERS[family](spark.read_staged(workspace, scratch / "staged" / family, schema), rules)
     folder, conf = scratch / "parsed" / family, parsed.rows.sparkSession.conf
-    conf.set(_OPEN_FILES, "16")  # without it, Spark sorts every row by its day before it writes one
+    before = {key: str(conf.get(key)) for key in _WHILE_PARSING}
     try:
-        parsed.rows.write.partitionBy("reason", "day").parquet(str(folder))
+        for key, value in _WHILE_PARSING.items():
+            conf.set(key, value)
+        parsed.rows.write.options(**_WRITING).partitionBy("reason", "day").parquet(str(folder))
     finally:
-        conf.unset(_OPEN_FILES)
+        for key, value in before.items():
+            conf.set(key, value)
     partitioning = ds.partitioning(_PARTITIONS, flavor="hive")
     columns = pa.schema(field.with_nullable(True) for field in to_arrow_schema(parsed.rows.schema, timezone="UTC"))
     return Parsed(folder, ds.dataset(folder, columns, partitioning=partitioning), parsed.reasons)

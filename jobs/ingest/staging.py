@@ -39,6 +39,8 @@ _READERS = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], json_files.read),
 }
 _TIMES = ("time", "published_at", "expires_at")
+_IDS = ("impression_id", "user_id", "news_id")
+_FLOAT_ID = r"^(-?\d+)\.0$"
 _SAMPLE_ROWS = 2000
 _SAMPLE_BATCHES = 10
 
@@ -75,7 +77,7 @@ def schema(name: str) -> pa.Schema:
 def open_rows(source: Source, settings: Settings) -> tuple[Layout, Iterator[pa.Table]]:
     """The file's layout, and its rows with each value trimmed and on one line."""
     layout = _READERS.get(source.suffix, text_files.read)(source, settings)
-    return layout, (_tidy(batch) for batch in layout.batches() if len(batch))
+    return layout, _whole_ids(_tidy(batch) for batch in layout.batches() if len(batch))
 
 
 def examine(source: Source, settings: Settings, folder: Path | None = None) -> Delivery:
@@ -125,11 +127,26 @@ def _tidy(batch: pa.Table) -> pa.Table:
             values = pc.replace_substring_regex(values, r"\r\n|[\t\r\n]", " ")
         if name in LISTS and pc.any(pc.starts_with(values, "[")).as_py():  # a list as pandas or JSON writes it
             values = pc.replace_substring_regex(values, r"""[\[\]'", ]+""", " ")
+        if name in LISTS and ((spaces := _bytes(values) == ord(" "))[1:] & spaces[:-1]).any():
+            values = pc.replace_substring_regex(values, "  +", " ")
         columns[name] = pc.utf8_trim(values, " \u00a0")
     if "date" in columns:
         dated = pc.binary_join_element_wise(columns.pop("date"), columns["time"], " ")
         columns["time"] = pc.if_else(pc.match_substring_regex(columns["time"], r"^\d\d?:"), dated, columns["time"])
     return pa.table(columns)
+
+
+def _whole_ids(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """pandas writes the id 7 as 7.0 once another is blank. In a column that starts with only such ids, it is 7."""
+    as_floats: dict[str, bool] = {}
+    for batch in batches:
+        for name in (name for name in _IDS if name in batch.column_names):
+            if name not in as_floats and len(ids := batch[name].filter(pc.not_equal(batch[name], ""))):
+                as_floats[name] = pc.all(pc.match_substring_regex(ids, _FLOAT_ID)).as_py()
+            if as_floats.get(name):
+                whole = pc.replace_substring_regex(batch[name], _FLOAT_ID, r"\1")
+                batch = batch.set_column(batch.schema.get_field_index(name), name, whole)
+        yield batch
 
 
 def _bytes(values: pa.Array) -> np.ndarray:

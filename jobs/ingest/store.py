@@ -42,13 +42,18 @@ def store(workspace: Workspace, new: list[Delivery], retracted: set[str], scratc
     """Returns the new rows of `deliveries`. A delivery that is both new and retracted is read afresh."""
     before = workspace.lake.read("deliveries").to_pylist()
     gone = [row for row in before if row["delivery"] in retracted]
+    _require_open(workspace, gone)
     sequence = {row["delivery"]: row["sequence"] for row in before if row["lines"] > row["rejected"]}
     first = max((row["sequence"] for row in before), default=0) + 1
     sequence = {one.id: number for number, one in enumerate(new, start=first)} | sequence
     parsed = _parse(workspace, new, scratch)
 
     ledger = Ledger()
-    with drafting(workspace.lake) as draft, database(draft) as db, progress.working("Storing"):
+    with (
+        drafting(workspace.lake) as draft,
+        database(draft, workspace.settings.input.memory_gb) as db,
+        progress.working("Storing"),
+    ):
         drafted = replace(workspace, lake=draft)
         sequences = pa.table(
             [list(sequence), list(sequence.values())], pa.schema({"delivery": TEXT, "sequence": COUNT})
@@ -69,6 +74,16 @@ def store(workspace: Workspace, new: list[Delivery], retracted: set[str], scratc
     for note in notes:
         log.warning("%s", note)
     return rows
+
+
+def _require_open(workspace: Workspace, gone: list[Row]) -> None:
+    """A closed day takes no lines, so it must lose none either."""
+    for row in gone:
+        if row["day"] and row["day"] < workspace.lake.open_from and row["lines"] > row["rejected"]:
+            raise EvenfeedError(
+                f"{row['source']} has lines of {row['day']}, a day that `prune` has closed, so it can no longer be "
+                "replaced or retracted. To correct its later days, ingest the new file without --replace."
+            )
 
 
 def _parse(workspace: Workspace, new: list[Delivery], scratch: Path) -> dict[str, "Parsed"]:
@@ -124,7 +139,8 @@ def _store_logs(
             continue
         if assembly.write_impressions(db, day, workspace.settings):
             changed.add(day)
-    for day in sorted(changed):
+    lost = touched & set(lake.days("impressions")) - set(lake.days("exposures"))
+    for day in sorted(changed | lost):
         exposures.write(db, day)
     return notes + _unlabelled(workspace, ledger, new)
 

@@ -22,6 +22,7 @@ _HEAD_LINES = 200
 _TITLE_LINES = 20
 _WIDEST = 5000
 _TIME = re.compile(r"\s*(\d{1,4}[/.-]\d{1,2}[/.-]\d{1,4}[ T]+\d{1,2}:\d\d|\d{9})")
+_ID = re.compile(r"\S*\d\S*")  # a header's name would have no digit
 _CANDIDATES = re.compile(r"\S-[01]\s*$|\S \S|^N\d+$")
 
 
@@ -76,14 +77,24 @@ def _as_mind(source: Source, rows: dict[str, list[_Row]]) -> tuple[Kind, str] | 
         wide = [row.fields for row in found if len(row.fields) >= 4]
         if any(len(row) >= 5 and _TIME.match(row[2]) and _CANDIDATES.search(row[4]) for row in wide):
             return "behaviors", separator
-        # The first id has a digit, as a header's name would not. The sixth column is a URL, then come JSON lists.
-        fits = sum(len(row) >= 8 and row[6][:1] in ("", "[") and row[7][:1] in ("", "[") for row in wide)
-        named = separator == "\t" and "news" in name
-        if wide and (2 * fits > len(found) or named) and re.search(r"\d", wide[0][0]):
+        if 2 * sum(len(row) >= 8 and _is_news(row) for row in wide) > len(found) and _ID.fullmatch(wide[0][0]):
             return "news", separator
+    # Editors strip the empty columns from the end of a line.
+    wide = [row.fields for row in rows["\t"] if len(row.fields) >= 4]
+    if "news" in name and wide and _ID.fullmatch(wide[0][0]) and 2 * sum(map(_is_news, wide)) > len(wide):
+        return "news", "\t"
     if "behavio" in name:
         return "behaviors", max(rows, key=lambda separator: sum(len(row.fields) == 5 for row in rows[separator]))
     return None
+
+
+def _is_news(row: list[str]) -> bool:
+    """An id is one word, the URL comes after the title, and the last two columns are JSON lists."""
+    return (
+        " " not in row[0]
+        and not any("://" in field for field in row[:4])
+        and all(field[:1] in "[" for field in row[6:8])
+    )
 
 
 def _layout(source: Source, settings: Settings, header: _Row, kind: Kind, places: Places) -> Layout:
