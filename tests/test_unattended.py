@@ -76,4 +76,5 @@ def test_a_demo_stopped_in_training_goes_on_to_figures_a_list_and_a_report(tmp_p
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("evenfeed_retrain success") == done.stdout.count("evenfeed_score success") == 3
     assert "ndcg@10" in done.stdout
-    assert done.stdout.endswith(f"Report: {max((tmp_path / 'reports').iterdir())}\n")
+    report = tmp_path / "reports" / "2025-03-05.html"
+    assert report.is_file() and done.stdout.endswith(f"Report: {report}\n")
