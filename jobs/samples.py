@@ -10,7 +10,6 @@ from evenfeed.jobs import gate, progress, spark
 from evenfeed.jobs.settings import Samples
 from evenfeed.jobs.workspace import Workspace, window
 from evenfeed.lake import steps
-from evenfeed.lake.schemas import ANONYMOUS
 from evenfeed.sql.engine import select
 
 _COUNTS = """
@@ -24,11 +23,11 @@ _COUNTS = """
 def draw(impressions: DataFrame, settings: Samples, seed: int) -> DataFrame:
     """Negatives are the first K in an order hashed from the seed and the row, so partitioning cannot matter.
 
-    They repeat only when the impression has fewer than K. An anonymous reader's id is null, and so gets no vector.
+    They repeat only when the impression has fewer than K.
     """
     clicks = impressions.select(
         "impression_key",
-        F.when(~F.col("user_id").startswith(ANONYMOUS), F.col("user_id")).alias("user_id"),
+        "user_id",
         "time",
         spark.latest(F.col("history"), settings.history).alias("history"),
         F.array_except("candidates", "clicks").alias("passed_over"),

@@ -12,6 +12,7 @@ from evenfeed.jobs import catalogue, pool, spark
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.readers import readers
 from evenfeed.jobs.samples import draw
+from evenfeed.jobs.train import prepare
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 
@@ -109,8 +110,9 @@ def test_anonymous_readers_share_nothing_and_get_no_list_or_vector(site):
     assert first[1] == second[1] == []
     assert rows(workspace, "SELECT readers FROM exposures WHERE news_id = 'N1' AND day = $day", day=FIRST) == [(3,)]
     logs = spark.read(workspace, "impressions")
-    drawn = draw(logs, workspace.settings.samples, 0).collect()
-    assert sorted(row.user_id or "" for row in drawn) == ["", "", "ann", "ann", "ann"]
+    drawn = draw(logs, workspace.settings.samples, 0).toArrow()
+    ready = prepare(workspace, "lstur-ini", drawn, drawn["history"], catalogue.articles(workspace, SECOND))
+    assert (len(ready.clicks), ready.model.users.names) == (5, ["ann"])
     tonight = readers(logs, [FIRST, SECOND], FIRST, 10, spark.read(workspace, "reads")).collect()
     assert {row.user_id: row.history for row in tonight} == {"ann": ["V1", "N7", "V2", "N2", "N1", "V3"], "null": []}
 
