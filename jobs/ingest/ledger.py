@@ -11,6 +11,8 @@ from evenfeed.jobs.ingest import staging
 from evenfeed.jobs.ingest.staging import Delivery
 from evenfeed.lake.schemas import COUNT, DATE, TEXT
 
+Row = dict[str, Any]
+
 FORGOTTEN = "the reader has been forgotten"
 REFUSALS = pa.schema({"delivery": TEXT, "line": COUNT, "day": DATE, "reason": TEXT})
 """A null reason stands for the fault that the line was staged with."""
@@ -32,7 +34,7 @@ class Ledger:
     def days(self, delivery: str) -> list[date]:
         return sorted(day for key, day in self._counts if key == delivery and day)
 
-    def rows(self, deliveries: Sequence[Delivery], sequence: dict[str, int]) -> list[dict[str, Any]]:
+    def rows(self, deliveries: Sequence[Delivery], sequence: dict[str, int]) -> list[Row]:
         """Rows of `deliveries`, one for each file and day. Lines with no usable day have a row of their own."""
         counts = defaultdict(Counter, {key: Counter(count) for key, count in self._counts.items()})
         by_id, logged = {one.id: one for one in deliveries}, {day for _, day in self._counts}

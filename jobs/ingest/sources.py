@@ -70,6 +70,9 @@ class Source:
     def require_size(self, unpacked: int, settings: Input) -> None:
         if unpacked > settings.max_file_gb * 1e9:
             raise EvenfeedError(f"{self} holds over {settings.max_file_gb:g} GB. Split it, or raise input.max_file_gb.")
+        self.require_plausible(unpacked)
+
+    def require_plausible(self, unpacked: int) -> None:
         if unpacked > max(limits.ALWAYS_UNPACKED, limits.UNPACKING * self.path.stat().st_size):
             raise EvenfeedError(
                 f"{self} unpacks to over {limits.UNPACKING} times its size, which logs do not. "
@@ -174,6 +177,7 @@ def _members(path: Path) -> list[Source]:
     try:
         with zipfile.ZipFile(path) as archive:
             names = [name for name in sorted(archive.namelist()) if _is_data(Path(name)) and not name.endswith("/")]
+            Source(path).require_plausible(sum(archive.getinfo(name).file_size for name in names))
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         raise EvenfeedError(f"{path} is not a zip file, or is cut short. Deliver it again.") from None
     if not names:

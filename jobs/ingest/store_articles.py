@@ -1,0 +1,71 @@
+"""Dating new tables of articles, and storing or retracting their revisions."""
+
+from datetime import date
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from evenfeed.jobs.ingest import articles
+from evenfeed.jobs.ingest.database import Database
+from evenfeed.jobs.ingest.ledger import Ledger, Row
+from evenfeed.jobs.ingest.staging import Delivery
+from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.lake.schemas import COUNT, DATE, TEXT
+
+if TYPE_CHECKING:
+    from evenfeed.jobs.ingest.spark_jobs import Parsed
+
+_UNSCORED = """
+    SELECT delivery, count(*) AS titles, count_if(sentiment IS NULL) AS unscored FROM revisions
+    WHERE title <> '' AND list_contains($ids, delivery) GROUP BY ALL HAVING unscored > $allowed * titles
+"""
+
+
+def _revision_date(workspace: Workspace, news: Delivery, new: list[Delivery], ledger: Ledger) -> date:
+    """The first night that may know an edit. MIND's news.tsv has no dates, so its surroundings tell."""
+    folder = Path(str(news.source)).parent
+    beside = [day for one in new if Path(str(one.source)).parent == folder for day in ledger.days(one.id)]
+    dated = news.source.named_day or max(beside or workspace.lake.days("impressions"), default=date(1990, 1, 1))
+    return max([dated, *(night + ONE_DAY for night in workspace.lake.days("pool")[-1:])])
+
+
+def store_articles(
+    workspace: Workspace,
+    db: Database,
+    ledger: Ledger,
+    new: list[Delivery],
+    parsed: dict[str, "Parsed"],
+    gone: list[Row],
+    sequence: dict[str, int],
+    scratch: Path,
+) -> list[str]:
+    """Returns what the user should be told. `gone` are the rows of `deliveries` being retracted."""
+    if withdrawn := [row["delivery"] for row in gone if row["kind"] == "news"]:
+        articles.retract(db, withdrawn)
+    if "news" not in parsed:
+        return []
+    from evenfeed.jobs.ingest.spark_jobs import score
+
+    tables = {one.id: one for one in new if one.kind == "news"}
+    files = pa.Table.from_pylist(
+        [
+            {
+                "delivery": key,
+                "dated": _revision_date(workspace, one, new, ledger),
+                "sequence": sequence[key],
+                "language": one.language,
+            }
+            for key, one in tables.items()
+        ],
+        pa.schema({"delivery": TEXT, "dated": DATE, "sequence": COUNT, "language": TEXT}),
+    )
+    articles.add(db, ledger, parsed["news"].rows, files, partial(score, workspace, scratch))
+    revisions, allowed = workspace.lake.dataset("article_revisions"), workspace.settings.quality.max_unscored_share
+    return [
+        f"{row['unscored']} of the {row['titles']} new titles in {tables[row['delivery']].source} are not in English, "
+        "so they have no sentiment, and the quality gate may block their days. Add a column `sentiment` with scores "
+        "from -1 to 1. If they are English, add --set input.language=en. Then ingest the file with --replace."
+        for row in db.select(_UNSCORED, revisions=revisions, ids=list(tables), allowed=allowed).to_pylist()
+    ]
