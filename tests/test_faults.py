@@ -222,8 +222,12 @@ def work_until_killed(stage, home, logs, changes, fatal, delay):
     work(stage, home, logs)
 
 
+STAGES = ["ingest", "samples", "train", "promote", "publish"]
+
+
 @pytest.mark.slow
-def test_fifty_kills_lose_nothing(site, tmp_path):
+@pytest.mark.parametrize(("stage", "kills"), [("ingest", 8), ("train", 18), ("promote", 16), ("publish", 8)])
+def test_fifty_kills_lose_nothing(site, tmp_path, stage, kills):
     home, logs, rng = site.home, next_day(site, tmp_path / "in"), random.Random(0)
     processes = multiprocessing.get_context("forkserver")
     processes.set_forkserver_preload([f"evenfeed.jobs.{name}" for name in ("promote", "score", "ingest.spark_jobs")])
@@ -242,33 +246,32 @@ def test_fifty_kills_lose_nothing(site, tmp_path):
         assert hashlib.sha256((site.export / manifest["file"]).read_bytes()).hexdigest() == manifest["sha256"]
         return manifest["sha256"]
 
-    def restore(saved):
+    def state():
+        return contents(home), exported(), site.networks.versions() + site.registry.versions(), debris(home)
+
+    def restore():
         shutil.rmtree(home)
-        shutil.copytree(saved, home)
+        shutil.copytree(start, home)
 
-    for stage, kills in {"ingest": 9, "samples": 0, "train": 17, "promote": 16, "publish": 8}.items():
-        start, before, old_lists = shutil.copytree(home, tmp_path / stage), contents(home), exported()
-        changes = attempt(stage)
-        after, new_lists, versions = contents(home), exported(), site.networks.versions() + site.registry.versions()
-
-        def undisturbed(after=after, new_lists=new_lists, versions=versions):
-            assert site.networks.versions() + site.registry.versions() == versions
-            assert (contents(home), exported(), debris(home)) == (after, new_lists, [])
-
-        if not kills:
+    for earlier in STAGES[: STAGES.index(stage)]:
+        attempt(earlier)
+    start, before = shutil.copytree(home, tmp_path / "start"), state()
+    changes, undisturbed = attempt(stage), state()
+    old, new = before[0], undisturbed[0]
+    assert undisturbed != before
+    assert undisturbed[3] == []
+    restore()
+    while kills:
+        # Each attempt is also the rerun of the one before it. One that gets to its end starts the stage afresh.
+        if attempt(stage, rng.randint(1, changes)) is not None:
+            assert state() == undisturbed
+            restore()
             continue
-        restore(start)
-        while kills:
-            # Each attempt is also the rerun of the one before it. One that gets to its end starts the stage afresh.
-            if attempt(stage, rng.randint(1, changes)) is not None:
-                undisturbed()
-                restore(start)
-                continue
-            kills -= 1
-            seen = contents(home)
-            assert all(seen.get(key) in (before.get(key), after.get(key)) for key in {*seen, *before})
-            assert exported() in (old_lists, new_lists)
-            if stage == "ingest":
-                assert contents(Workspace.open(home).home) in (before, after)
-        attempt(stage)
-        undisturbed()
+        kills -= 1
+        seen = contents(home)
+        assert all(seen.get(key) in (old.get(key), new.get(key)) for key in {*seen, *old})
+        assert exported() in (before[1], undisturbed[1])
+        if stage == "ingest":
+            assert contents(Workspace.open(home).home) in (old, new)
+    attempt(stage)
+    assert state() == undisturbed

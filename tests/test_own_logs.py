@@ -209,6 +209,14 @@ def test_overlapping_files_make_no_duplicates_and_survive_each_others_retraction
     assert rows(workspace, "SELECT title FROM articles") == [("One",)]
 
 
+def test_a_click_goes_to_its_readers_page_before_an_anonymous_one_with_the_same_id(workspace, tmp_path):
+    header = "impression_id,user_id,time,news_id"
+    write(tmp_path / "in/shown.csv", [header, "1,ann,1741000000,A", "1,,1741000005,A"])
+    write(tmp_path / "in/clicks.csv", [header, "1,ann,1741000009,A"])
+    ingest(workspace, [tmp_path / "in"])
+    assert [page[3] for page in pages(workspace)] == [["A"], []]
+
+
 def test_ebnerd_files(workspace, tmp_path):
     def at(day, hour):
         return datetime(2023, 5, day, hour)

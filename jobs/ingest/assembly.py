@@ -38,21 +38,24 @@ _SHOWN = f"""
 """
 
 # A click belongs to the last page before it that showed its article, among those with its id, or else its reader's.
+# A page of the click's own reader comes before one whose reader is not named.
 _MATCHED = f"""
     WITH clicks AS MATERIALIZED (
         SELECT *, row_number() OVER () AS click
         FROM (SELECT DISTINCT impression_id, user_id, time, news_id FROM logged WHERE kind = 'click')
     ), fits AS (
-        SELECT click, clicks.time, page_time, impression_key, s.user_id
+        SELECT click, clicks.time, page_time, impression_key, s.user_id,
+            clicks.user_id IS DISTINCT FROM s.user_id AS loose
         FROM clicks JOIN showings s USING (impression_id, news_id)
         WHERE clicks.user_id IS NULL OR s.user_id IS NULL OR clicks.user_id = s.user_id
         UNION ALL
-        SELECT click, clicks.time, page_time, impression_key, user_id
+        SELECT click, clicks.time, page_time, impression_key, user_id, false
         FROM clicks JOIN showings USING (user_id, news_id) WHERE clicks.impression_id IS NULL
     ), best AS (
         FROM fits WHERE page_time <= time + {_CLOCK_SKEW}
         QUALIFY 1 = row_number() OVER (
-            PARTITION BY click ORDER BY page_time > time, abs(epoch_us(time) - epoch_us(page_time)), impression_key
+            PARTITION BY click
+            ORDER BY loose, page_time > time, abs(epoch_us(time) - epoch_us(page_time)), impression_key
         )
     )
     SELECT impression_key, news_id, coalesce(clicks.user_id, best.user_id) AS user_id,
