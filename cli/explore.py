@@ -59,7 +59,9 @@ def recommend(
             say(f"{user} has no recent impressions, so this is the list that any new reader gets.")
             say('Ids are case-sensitive. To see some, run: evenfeed query "SELECT user_id FROM readers LIMIT 5"')
         elif found["history"]:
-            say(f"Recent clicks of {user}, newest first. Mood: {found['mood']:+.2f}{simulated}")
+            scored = found["mood"] or any(row["sentiment"] is not None for row in found["history"])
+            mood = f"{found['mood']:+.2f}" if scored else "unknown"
+            say(f"Recent clicks of {user}, newest first. Mood: {mood}{simulated}")
             show(columns[2:], ([row[name] for name in columns[2:]] for row in found["history"]))
         say(f"\nList for {found['day']}, from {found['model_version']}{simulated}")
     show(columns, ([row[name] for name in columns] for row in found["list"]), form)

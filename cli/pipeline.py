@@ -157,7 +157,7 @@ def train(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = Non
 
 @app.command()
 def promote(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
-    """Judge a night's models, and make the best the champion if it is fit to serve."""
+    """Blend a night's networks, and make that the champion if it is fit to serve."""
     from evenfeed.jobs.promote import promote
 
     say(f"Champion: {promote(*options.night(home, overrides, day)) or 'none'}")
@@ -165,13 +165,15 @@ def promote(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = N
 
 @app.command()
 def score(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
-    """Backtest a day, then publish the lists for the day after it."""
+    """Publish the lists for the day after a day, then backtest that day."""
     from evenfeed.jobs.backtest import backtest
-    from evenfeed.jobs.score import score
+    from evenfeed.jobs.night import publish
+    from evenfeed.lake import steps
 
     workspace, day = options.night(home, overrides, day)
+    publish(workspace, day, again=True)
     backtest(workspace, day)
-    result = score(workspace, day)
+    result = steps.result(workspace.lake, "score", day) or {}
     say(f"Lists for {result['readers']} readers, from {result['champion'] or 'the popular articles'}.")
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenfeed.jobs import calibration, catalogue, gate, measure, ordering, pool, progress
+from evenfeed.jobs import calibration, catalogue, curves, gate, measure, ordering, pool, progress
 from evenfeed.jobs.arrays import Impressions, as_lists, mix, numbers
 from evenfeed.jobs.ordering import Ordered
-from evenfeed.jobs.ranker import Ranker, blend
+from evenfeed.jobs.ranker import Ranker, blend, try_signals
 from evenfeed.jobs.recall import recall_rows
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
@@ -26,8 +26,7 @@ class _Eve:
     champion: str | None
     newest: str | None
     """The last challenger, promoted or not. Its networks are ranked by name, and its signals are stored."""
-    strength: float | None
-    """The strength of balancing in the published lists, if there were any."""
+    strength: float
 
 
 def backtest(workspace: Workspace, day: date) -> steps.Result:
@@ -40,7 +39,11 @@ def backtest(workspace: Workspace, day: date) -> steps.Result:
     if published:
         eve = _Eve(night, lake.read("popularity", [night]), published["champion"], newest, published["strength"])
     else:
-        eve = _Eve(night, pool.popularity(workspace, night), workspace.registry.champion(night), newest, None)
+        champion = workspace.registry.champion(night)
+        strength = (
+            curves.strength(curves.latest(workspace, champion, night), settings.balance.budget) if champion else 0
+        )
+        eve = _Eve(night, pool.popularity(workspace, night), champion, newest, strength)
     articles, logs = catalogue.articles(workspace, night), lake.stamp("impressions", [day])
 
     def work() -> steps.Result:
@@ -81,27 +84,30 @@ def ensure(workspace: Workspace, day: date) -> None:
 
 def _rank(workspace: Workspace, shown: Impressions, eve: _Eve) -> tuple[dict[str, Ordered], dict[str, np.ndarray]]:
     settings = workspace.settings
-    rankers = {version: Ranker.of(workspace, version) for version in (eve.champion, eve.newest) if version}
-    signals = {version: one.signals(workspace, shown, eve.night, eve.counts) for version, one in rankers.items()}
+    versions = dict.fromkeys(filter(None, (eve.champion, eve.newest)))
+    able: dict[str | None, tuple[Ranker, dict[str, np.ndarray]] | None] = {
+        version: try_signals(workspace, version, shown, eve.night, eve.counts) for version in versions
+    }
     popular = pool.rates(eve.counts, shown.catalogue.table["news_id"])[shown.candidates.values].astype(np.float32)
     scores = {"popular": popular, "random": (mix(shown.lot, settings.seed) >> 40).astype(np.float32) / 2**24}
-    if eve.newest:
-        scores |= {name: signals[eve.newest][name] for name in rankers[eve.newest].models}
+    stored: dict[str, np.ndarray] = {}
+    if newest := able.get(eve.newest):
+        stored |= newest[1]
+        scores |= {name: stored[name] for name in newest[0].models}
     relevance, strength = popular, 0.0
-    if eve.champion:
-        champion = rankers[eve.champion]
+    if eve.champion and (found := able[eve.champion]):
+        champion, signals = found
         # As in the lists, a reader with no history gets the popular articles.
-        relevance = np.where(shown.cold[shown.candidates.rows], popular, blend(signals[eve.champion], champion.weights))
-        strength = (
-            calibration.strength(champion.curve, settings.balance.budget) if eve.strength is None else eve.strength
-        )
+        relevance = np.where(shown.cold[shown.candidates.rows], popular, blend(signals, champion.weights))
+        stored[calibration.SERVING] = relevance
+        strength = eve.strength
     ranks, traits = measure.ranks(shown, relevance), ordering.traits(settings, shown.catalogue.table)
     served = {
         ranker: ordering.order(shown.candidates, relevance, ranks, traits, shown.mood, ordering.rules(settings, value))
         for ranker, value in (("served", strength), ("unbalanced", 0.0))
     }
     others = {ranker: Ordered(measure.ranks(shown, values), values) for ranker, values in scores.items()}
-    return served | others, signals[eve.newest] if eve.newest else {}
+    return served | others, stored
 
 
 def _rows(ranker: str, shown: Impressions, ordered: Ordered) -> pa.Table:

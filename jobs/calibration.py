@@ -12,18 +12,15 @@ import torch
 
 from evenfeed.jobs import ordering
 from evenfeed.jobs.arrays import Impressions, as_lists, codes, hashes, lengths, numbers
+from evenfeed.jobs.curves import STRENGTHS
 from evenfeed.jobs.settings import Settings
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.models import balance, metrics
 from evenfeed.models.ragged import Ragged
 
-STRENGTHS = [0.0, *(round(0.005 * 2 ** (step / 2), 4) for step in range(21))]
 _KEPT_A_DAY = 3000
-# With fewer impressions than this the curve is too noisy to use, and the budget buys a fixed strength.
-_FEWEST = 500
-_STRENGTH_PER_BUDGET = 10.0
-# Standard errors between the measured cost and the budget: about a one in ten chance of overspending.
-_MARGIN = 1.28
+SERVING = "unbalanced"
+"""The signal that holds the champion's own scores."""
 
 
 def signal_rows(shown: Impressions, signals: dict[str, np.ndarray]) -> pa.Table:
@@ -88,18 +85,9 @@ def curve(evidence: Evidence, scores: np.ndarray, settings: Settings) -> list[di
         echo = metrics.echo(ranked, evidence.sentiment, evidence.mood)
         rows.append(
             {"strength": strength, "ndcg_loss": loss.value, "stderr": loss.stderr, "n": loss.n, "ndcg_10": ndcg.mean()}
-            | {name.replace("@", "_"): echo[name].mean() for name in ("senti@5", "senti@10", "signed_senti@10")}
+            | {
+                name.replace("@", "_"): echo[name].mean()
+                for name in ("senti_mrr", "senti@5", "senti@10", "signed_senti@10")
+            }
         )
     return rows
-
-
-def strength(points: list[dict[str, Any]], budget: float) -> float:
-    """The greatest strength up to which the cost, with a margin for noise, stays within the budget."""
-    if not budget or not points or points[0]["n"] < _FEWEST or points[0]["stderr"] is None:
-        return min(budget * _STRENGTH_PER_BUDGET, STRENGTHS[-1])
-    chosen = 0.0
-    for point in points:
-        if point["ndcg_loss"] + _MARGIN * point["stderr"] > budget:
-            break
-        chosen = point["strength"]
-    return chosen

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.dataset as ds
 from safetensors.numpy import save_file
 
-from evenfeed.jobs import calibration, catalogue, ranker, titles
+from evenfeed.jobs import calibration, catalogue, curves, ranker, titles
 from evenfeed.jobs.arrays import Catalogue, numbers
 from evenfeed.jobs.split import USABLE, Split
 from evenfeed.jobs.workspace import Workspace
@@ -55,7 +55,8 @@ def assemble(workspace: Workspace, day: date, networks: dict[str, str], parts: S
         "days": parts.days,
         "trained_until": parts.train_until,
         "seen_until": max(parts.stop_until, *(datetime.fromisoformat(card["seen_until"]) for card in cards)),
-        "strength": calibration.strength(curve, settings.balance.budget),
+        "curve": curve,
+        "strength": curves.strength(curve, settings.balance.budget),
         "settings": settings.model_dump(include={"seed", "preset", "samples", "train", "balance"}),
         "libraries": cards[0]["libraries"],
     }
@@ -64,14 +65,12 @@ def assemble(workspace: Workspace, day: date, networks: dict[str, str], parts: S
         for name, version in networks.items():
             workspace.networks.link(version, folder / name)
         save_file(appeal, folder / ranker.APPEAL)
-        described = {"networks": list(networks), "weights": weights, "curve": curve}
+        described = {"networks": list(networks), "weights": weights}
         (folder / ranker.BLEND).write_text(json.dumps(described, indent=1), encoding="utf-8")
         version = workspace.registry.add(folder, "blend", day, card)
     workspace.lake.write(
         "blend", [{"version": version, "signal": name, "weight": weight} for name, weight in weights.items()], day
     )
-    points = [point | {"version": version, "chosen": point["strength"] == card["strength"]} for point in curve]
-    workspace.lake.write("balance_curve", points, day)
     return version
 
 

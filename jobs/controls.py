@@ -7,11 +7,6 @@ from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 
 
-def last_night(workspace: Workspace) -> date | None:
-    """The newest night that has judged a challenger or published lists."""
-    return max([*workspace.lake.days("promotions"), *workspace.lake.days("pool")], default=None)
-
-
 def versions(workspace: Workspace) -> list[dict[str, Any]]:
     """Every version that could serve, oldest first, with the decision on it."""
     registry = workspace.registry
@@ -57,7 +52,9 @@ def _champion(workspace: Workspace) -> str:
 
 
 def _override(workspace: Workspace, action: str, version: str, by: str) -> str:
-    _record(workspace, "overrides", {"action": action, "version": version}, by)
+    # It follows the last decision, so a night that has yet to judge its challenger sees the override.
+    night = workspace.lake.days("promotions")[-1:] or [date.min]
+    _record(workspace, "overrides", {"action": action, "version": version, "night": night[0]}, by)
     return version
 
 
@@ -66,9 +63,12 @@ def block(workspace: Workspace, news_ids: list[str], by: str, blocked: bool = Tr
     known = set(workspace.lake.read("articles", columns=["news_id"])["news_id"].to_pylist())
     if unknown := [news_id for news_id in news_ids if news_id not in known]:
         raise EvenfeedError(f"There is no article {unknown[0]!r}. Nothing was changed.")
+    nights = workspace.lake.days("pool")[-1:]
+    if blocked and nights and {*workspace.lake.read("pool", nights)["news_id"].to_pylist()} <= {*news_ids}:
+        raise EvenfeedError("That would leave no article to recommend. Nothing was changed.")
     for news_id in news_ids:
-        _record(workspace, "blocks", {"news_id": news_id, "blocked": blocked}, by)
-    if nights := workspace.lake.days("pool"):
+        _record(workspace, "blocks", {"news_id": news_id, "blocked": blocked, "night": max(nights, default=None)}, by)
+    if nights:
         from evenfeed.jobs.report.job import report
         from evenfeed.jobs.score import score
 
@@ -84,5 +84,5 @@ def blocked_articles(workspace: Workspace) -> list[str]:
 def _record(workspace: Workspace, table: str, row: dict[str, Any], by: str) -> None:
     lake = workspace.lake
     with lake.lock(table):
-        row |= {"night": last_night(workspace), "made_by": by, "made_at": datetime.now(UTC)}
+        row |= {"made_by": by, "made_at": datetime.now(UTC)}
         lake.write(table, [*lake.read(table).to_pylist(), row])

@@ -26,29 +26,38 @@ def nights(workspace: Workspace, until: date | None = None) -> list[date]:
 
 def run_due(workspace: Workspace, until: date | None = None) -> Iterator[tuple[date, Path]]:
     """Run each night that has not run, oldest first, and yield it with its report."""
-    for day in nights(workspace, until):
-        if steps.result(workspace.lake, "report", day) is None:
-            yield day, run_night(workspace, day)
-        else:
+    from evenfeed.jobs.score import EmptyPoolError
+
+    days = nights(workspace, until)
+    if not until and len(days) > 1 and workspace.end_of(days[-1]) > datetime.now(UTC):
+        log.info("%s has not ended, so its night waits. To run it now, add --until %s", days[-1], days[-1])
+        days.pop()
+    for day in days:
+        if is_published(workspace, day) and steps.result(workspace.lake, "report", day) is not None:
             correct(workspace, day)
+            continue
+        try:
+            yield day, run_night(workspace, day)
+        except EmptyPoolError as error:
+            if day == days[-1]:
+                raise
+            log.warning("%s", error)
+    # A day that was mended after its lists went out still gives the nights after it a model.
+    if days and (mended := retraining.newest_due(workspace, since=days[0])) and mended <= days[-1]:
+        _retrain(workspace, mended)
+        log.info("%s: the published lists stay. To write them with the new champion, run `evenfeed score`", mended)
+        yield mended, review(workspace, mended)
 
 
 def run_night(workspace: Workspace, day: date) -> Path:
     """Lists are written even if the gate blocks the day. If training fails they are too, and then it raises."""
-    from evenfeed.jobs.promote import promote
-    from evenfeed.jobs.samples import build_samples
-    from evenfeed.jobs.train import train
-
     verdict = gate.check(workspace, day)
     if not verdict.passed:
         log.warning("%s is blocked, so nothing is trained: %s", day, "; ".join(verdict.failures))
     # An interrupted night that already published its lists must not train, and so change them.
     elif not is_published(workspace, day):
         try:
-            build_samples(workspace, day)
-            for name in workspace.settings.train.models:
-                train(workspace, day, name)
-            promote(workspace, day)
+            _retrain(workspace, day)
         except Exception:
             log.warning("%s: training failed, so the current champion writes the lists", day)
             retraining.record(workspace, day, "failed")
@@ -57,6 +66,17 @@ def run_night(workspace: Workspace, day: date) -> Path:
             raise
     publish(workspace, day)
     return review(workspace, day)
+
+
+def _retrain(workspace: Workspace, day: date) -> None:
+    from evenfeed.jobs.promote import promote
+    from evenfeed.jobs.samples import build_samples
+    from evenfeed.jobs.train import train
+
+    build_samples(workspace, day)
+    for name in workspace.settings.train.models:
+        train(workspace, day, name)
+    promote(workspace, day)
 
 
 def store(workspace: Workspace, day: date) -> None:
@@ -75,12 +95,16 @@ def correct(workspace: Workspace, day: date) -> None:
     """Bring a day's tables up to date with late data or new thresholds. Its models and lists stay as they are."""
     from evenfeed.jobs.samples import build_samples
 
-    before = gate.verdict(workspace, day)
-    if before is not None and (before.passed or gate.check(workspace, day) == before):
-        return
-    if gate.check(workspace, day).passed:
+    lake, before = workspace.lake, gate.verdict(workspace, day)
+    passed = (before is not None and before.passed) or gate.check(workspace, day).passed
+    reported = steps.result(lake, "report", day)
+    outdated = reported is not None and (reported["logs"], reported["passed"]) != (
+        lake.stamp("impressions", [day]),
+        passed,
+    )
+    if passed and (outdated or before is None or steps.result(lake, "samples", day) is None):
         build_samples(workspace, day)
-    if steps.result(workspace.lake, "report", day) is not None:
+    if outdated:
         log.info("%s: correcting the day's tables. Its lists stay as published", day)
         review(workspace, day)
 

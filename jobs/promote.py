@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evenfeed.jobs import backtest, catalogue, gate, measure, pool, ranker
+from evenfeed.jobs import backtest, calibration, catalogue, curves, gate, measure, pool, ranker
 from evenfeed.jobs.arrays import Impressions
 from evenfeed.jobs.challenger import assemble
 from evenfeed.jobs.split import Split, between, split
@@ -44,6 +44,12 @@ def promote(workspace: Workspace, day: date) -> str | None:
         row = _compare(workspace, day, parts, challenger, champion)
         refusal = row["reason"] or ("the champion is pinned" if pinned else None)
         reason = refusal or "better than random" + (", and not clearly worse than the champion" if champion else "")
+        measured = {challenger: registry.card(challenger)["curve"]}
+        if refusal and champion:  # it serves on, so its own recent scores set tonight's strength
+            served = calibration.Evidence.read(workspace, days, workspace.end_of(day), [calibration.SERVING])
+            measured[champion] = calibration.curve(served, served.signals[calibration.SERVING], settings)
+        budget = settings.balance.budget
+        lake.write("balance_curve", [p for key, one in measured.items() for p in curves.rows(one, key, budget)], day)
         lake.write("promotions", [row | {"promoted": not refusal, "reason": reason}], day)
         log.info("%s: %s %s: %s", day, "kept back" if refusal else "promoted", challenger, reason)
         return {"challenger": challenger}
@@ -71,8 +77,8 @@ def _compare(workspace: Workspace, day: date, parts: Split, challenger: str, cha
     counts = pool.popularity(workspace, night)
 
     def auc(version: str) -> np.ndarray:
-        loaded = ranker.Ranker.of(workspace, version)
-        scores = ranker.blend(loaded.signals(workspace, shown, night, counts), loaded.weights)
+        found = ranker.try_signals(workspace, version, shown, night, counts)
+        scores = ranker.blend(found[1], found[0].weights) if found else np.array(np.nan)
         return measure.figures(shown, scores)["auc"] if np.isfinite(scores).all() else np.full(len(shown), np.nan)
 
     found = judge(auc(challenger), auc(champion) if champion else None, shown.reader, workspace.settings.seed)

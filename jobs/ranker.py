@@ -5,10 +5,10 @@ two encodings give the scores of logged candidates and of a whole pool.
 """
 
 import json
+import logging
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,11 +21,15 @@ from torch.nn import functional as F
 from evenfeed.jobs import pool, titles
 from evenfeed.jobs.arrays import Catalogue, Impressions, codes, numbers
 from evenfeed.jobs.workspace import Workspace
+from evenfeed.lake.errors import EvenfeedError
 from evenfeed.models.data import Readers
+from evenfeed.models.errors import ModelError
 from evenfeed.models.layers import tensor
 from evenfeed.models.model import Model
 from evenfeed.models.network import pair_products
 from evenfeed.models.ragged import Ragged
+
+log = logging.getLogger(__name__)
 
 BLEND, APPEAL = "blend.json", "appeal.safetensors"
 _CATEGORIES = 64
@@ -40,14 +44,12 @@ class Ranker:
     appeal: dict[str, np.ndarray]
     """By signal, a direction among sentence vectors. Empty where the networks read words."""
     weights: dict[str, float]
-    curve: list[dict[str, Any]]
-    """What each strength of balancing was measured to cost."""
 
     @classmethod
     def load(cls, folder: Path, device: torch.device | str = "cpu") -> "Ranker":
         blend = json.loads((folder / BLEND).read_text(encoding="utf-8"))
         models = {name: Model.load(folder / name, device) for name in blend["networks"]}
-        return cls(models, load_file(folder / APPEAL), blend["weights"], blend["curve"])
+        return cls(models, load_file(folder / APPEAL), blend["weights"])
 
     @classmethod
     def of(cls, workspace: Workspace, version: str) -> "Ranker":
@@ -107,6 +109,18 @@ class Ranker:
         for name in paired:
             scores.addmm_(readers[name], articles[name].T, alpha=self.weights[name])
         return scores
+
+
+def try_signals(
+    workspace: Workspace, version: str, shown: Impressions, night: date, counts: pa.Table
+) -> tuple[Ranker, dict[str, np.ndarray]] | None:
+    """None if the version is damaged or has lost its encoder. That must not stop the versions after it."""
+    try:
+        ranker = Ranker.of(workspace, version)
+        return ranker, ranker.signals(workspace, shown, night, counts)
+    except (EvenfeedError, ModelError) as error:
+        log.warning("%s is left out, because it cannot rank: %s", version, error)
+        return None
 
 
 def blend(signals: dict[str, np.ndarray], weights: dict[str, float]) -> np.ndarray:

@@ -13,20 +13,25 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from evenfeed.jobs import calibration, catalogue, gate, lists, pool, progress, readers, spark
+from evenfeed.jobs import catalogue, curves, gate, lists, pool, progress, readers, spark
 from evenfeed.jobs.arrays import Catalogue
 from evenfeed.jobs.export import export
 from evenfeed.jobs.list_checks import check_lists
-from evenfeed.jobs.ranker import Ranker
+from evenfeed.jobs.ranker import Encoded, Ranker
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import TABLES
+from evenfeed.models.errors import ModelError
 
 log = logging.getLogger(__name__)
 
 _READERS_A_TASK = 100_000
 _LISTS, _SPARES = "lists/spare=false", "lists/spare=true"
+
+
+class EmptyPoolError(EvenfeedError):
+    """The night has no article that it may recommend."""
 
 
 def score(workspace: Workspace, day: date) -> steps.Result:
@@ -39,8 +44,9 @@ def score(workspace: Workspace, day: date) -> steps.Result:
     counts = pool.popularity(workspace, day)
     recent = pool.pool(workspace, day, articles, counts)
     champion = workspace.registry.champion(day)
+    strength = curves.strength(curves.latest(workspace, champion, day), settings.balance.budget) if champion else 0.0
     if not len(recent):
-        raise EvenfeedError(
+        raise EmptyPoolError(
             f"There is nothing to recommend on the night of {day}: no article with a title was shown by then. "
             "Ingest the logs and their news.tsv."
         )
@@ -48,18 +54,15 @@ def score(workspace: Workspace, day: date) -> steps.Result:
     def work() -> steps.Result:
         with lake.scratch() as folder, progress.working(f"Ranking the lists for {day + ONE_DAY}"):
             active_since = window(day, settings.lists.active_days)[0]
-            active = readers.readers(
-                spark.read(workspace, "impressions", days), passed, active_since, settings.samples.history
-            )
+            shown, reads = (spark.read(workspace, table, days) for table in ("impressions", "reads"))
+            active = readers.readers(shown, passed, active_since, settings.samples.history, reads)
             active = spark.checkpoint(_with_mood(active, articles, folder), folder / "readers")
             written = ds.dataset(folder / "readers")
             needed, count = lists.needed_articles(articles, recent, written), written.count_rows()
-            ranker = Ranker.of(workspace, champion) if champion else None
-            strength = calibration.strength(ranker.curve, settings.balance.budget) if ranker else 0.0
-            plan = lists.Plan(
-                folder, settings, strength, champion, workspace.registry.folder(champion) if champion else None
-            )
-            encoded = ranker.encode_articles(workspace, Catalogue(needed), day, counts) if ranker else {}
+            ranker, encoded, trouble = _encode(workspace, champion, Catalogue(needed), day, counts)
+            serving = champion if ranker else None
+            version_folder = workspace.registry.folder(serving) if serving else None
+            plan = lists.Plan(folder, settings, strength if serving else 0.0, serving, version_folder)
             plan.save(needed, recent, ranker, encoded)
             check_lists(rank(active, count, plan), written, recent, needed, pool.caps(workspace), settings.lists.k)
             lake.write("popularity", counts, day)
@@ -67,29 +70,47 @@ def score(workspace: Workspace, day: date) -> steps.Result:
             lake.publish("readers", folder / "readers", day)
             lake.publish("spares", folder / _SPARES, day + ONE_DAY)
             lake.publish("recommendations", folder / _LISTS, day + ONE_DAY)
-        log.info("%s: published lists for %d readers from %s", day, count, champion or lists.FALLBACK)
+        log.info("%s: published lists for %d readers from %s", day, count, serving or lists.FALLBACK)
         return {
             "readers": count,
             "pool": len(recent),
-            "champion": champion,
-            "strength": strength,
+            "champion": serving,
+            "trouble": trouble,
+            "strength": plan.strength,
             **settings.balance.model_dump(),
             **settings.lists.model_dump(include={"k", "spares"}),
         }
 
     inputs = {
         "logs": lake.stamp("impressions", days),
+        "reads": lake.stamp("reads", days),
         "passed_days": passed,
         "articles": catalogue.fingerprint(articles.filter(ds.field("dated") <= day)),
         "pool": catalogue.fingerprint(recent),
         "champion": champion,
+        "strength": strength,
         "history": settings.samples.history,
         **settings.model_dump(include={"lists", "balance", "editorial"}),
     }
     outputs = [("popularity", day), ("pool", day), ("readers", day), ("recommendations", day + ONE_DAY)]
-    result = steps.run(lake, "score", day, work, inputs=inputs, outputs=outputs)
+    troubled = bool((steps.result(lake, "score", day) or {}).get("trouble"))
+    result = steps.run(lake, "score", day, work, inputs=inputs, outputs=outputs, force=troubled)
     export(workspace)
     return result
+
+
+def _encode(
+    workspace: Workspace, champion: str | None, needed: Catalogue, day: date, counts: pa.Table
+) -> tuple[Ranker | None, Encoded, str | None]:
+    """A champion that cannot read the new titles gives way to the popular articles. The last value says why."""
+    if not champion:
+        return None, {}, None
+    ranker = Ranker.of(workspace, champion)
+    try:
+        return ranker, ranker.encode_articles(workspace, needed, day, counts), None
+    except ModelError as error:
+        log.warning("%s: the lists are the popular articles, because %s cannot rank: %s", day, champion, error)
+        return None, {}, str(error)
 
 
 def _with_mood(active: DataFrame, articles: pa.Table, folder: Path) -> DataFrame:

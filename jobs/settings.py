@@ -191,7 +191,7 @@ class Balance(Section):
         default=0.02, ge=0, le=0.5, description="Share of nDCG@10 that balancing may give up. 0 turns it off."
     )
     max_list_loss: float = Field(
-        default=0.15, ge=0, le=1, description="Largest share of its predicted clicks that one list may give up."
+        default=0.25, ge=0, le=1, description="Largest share of its predicted clicks that one list may give up."
     )
 
 

@@ -35,7 +35,8 @@ _PRETRAINING_HISTORY = 200
 _PRETRAINING_READERS = 20_000
 _HISTORIES = f"""
     WITH newest AS (
-        SELECT max((time, impression_key))[2] AS impression_key FROM impressions WHERE {USABLE}
+        SELECT max((time, impression_key))[2] AS impression_key FROM impressions
+        WHERE {USABLE} AND len(history) > 1
         GROUP BY user_id ORDER BY max(time) DESC, user_id LIMIT {_PRETRAINING_READERS}
     )
     SELECT history[-{_PRETRAINING_HISTORY}:] AS history FROM impressions SEMI JOIN newest USING (impression_key)
@@ -99,6 +100,11 @@ def _parent(workspace: Workspace, day: date, name: str) -> str | None:
     """The champion, if it has this network and none of the days that it learned from has been blocked since."""
     champion = workspace.registry.champion(day - ONE_DAY)
     if not champion or not workspace.settings.train.warm_start:
+        return None
+    try:
+        workspace.registry.folder(champion)
+    except EvenfeedError as error:
+        log.warning("Training starts afresh: %s", error)
         return None
     card = workspace.registry.card(champion)
     days = [date.fromisoformat(text) for text in card["days"]]

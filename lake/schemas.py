@@ -137,6 +137,7 @@ TABLES: dict[str, Table] = {
         ndcg_loss=NUMBER,
         stderr=NUMBER,
         ndcg_10=NUMBER,
+        senti_mrr=NUMBER,
         senti_5=NUMBER,
         senti_10=NUMBER,
         signed_senti_10=NUMBER,

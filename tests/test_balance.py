@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenfeed.jobs import calibration, ordering
+from evenfeed.jobs import calibration, curves, ordering
 from evenfeed.jobs.promote import judge
 from evenfeed.jobs.settings import Settings
 from evenfeed.models import metrics
@@ -105,7 +105,7 @@ def test_the_chosen_strength_keeps_to_the_budget_on_new_impressions(width, measu
     """With eight articles shown, every order has the same Senti@10, and the top of the page is balanced."""
     past, future = evidence(3000, width), evidence(3000, width, seed=1)
     curve = calibration.curve(past, past.signals["good"], Settings())
-    chosen = [calibration.strength(curve, budget) for budget in (0, 0.005, 0.02)]
+    chosen = [curves.strength(curve, budget) for budget in (0, 0.005, 0.02)]
     assert 0 == chosen[0] <= chosen[1] < chosen[2]
     later = {point["strength"]: point for point in calibration.curve(future, future.signals["good"], Settings())}
     assert later[chosen[2]]["ndcg_loss"] < 0.025
@@ -114,8 +114,8 @@ def test_the_chosen_strength_keeps_to_the_budget_on_new_impressions(width, measu
 
 def test_with_few_impressions_the_budget_buys_a_fixed_strength():
     few = evidence(50, 30)
-    assert calibration.strength(calibration.curve(few, few.signals["good"], Settings()), 0.02) == 0.2
-    assert (calibration.strength([], 0.02), calibration.strength([], 0)) == (0.2, 0)
+    assert curves.strength(calibration.curve(few, few.signals["good"], Settings()), 0.02) == 0.2
+    assert (curves.strength([], 0.02), curves.strength([], 0)) == (0.2, 0)
 
 
 def test_logged_impressions_are_ordered_as_lists_are():

@@ -166,11 +166,10 @@ def test_a_day_that_was_lost_comes_back_from_its_files(site, spark):
 
 @pytest.mark.parametrize("name", ["lstur-ini/weights.safetensors", "card.json"])
 def test_a_damaged_model_file_is_named_and_the_lists_stay(site, name):
-    path = site.registry.folder(site.registry.champion(date(2025, 3, 4))) / name
+    path = site.registry.folder(site.registry.champion(LAST)) / name
     path.write_bytes(path.read_bytes()[:100])
-    site.lake.drop("metrics", LAST)
     before = contents(site.home), export.current(site)
-    result = cli("score", "--home", site.home)
+    result = cli("score", "--home", site.home, "--set", "lists.k=4")
     assert (result.code, f"{path} is damaged" in result.err) == (1, True)
     assert (contents(site.home), export.current(site)) == before
 

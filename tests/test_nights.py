@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 import shutil
 from datetime import date, timedelta
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -203,6 +205,23 @@ def test_when_training_fails_the_night_still_has_popular_lists(workspace, logs):
     assert rows(workspace, "SELECT DISTINCT model_version FROM recommendations") == [("fallback",)]
 
 
+def test_a_stray_old_line_stops_nothing_and_a_mended_day_is_trained_on(workspace, logs, tmp_path):
+    flags = ["--home", workspace.home, *FLAGS, "--set", "lists.active_days=1", "--set", "train.models=sentirec"]
+    lines = (logs / str(DAYS[1]) / "behaviors.tsv").read_text().splitlines()
+    early = write(tmp_path / "early.tsv", [*lines[:20], (9, "U1", "2/13/2025 1:00:00 PM", "", "X1-1 X2-0")])
+    first = cli("run", logs / str(DAYS[0]), logs / str(DAYS[1]) / "news.tsv", early, *flags)
+    assert (first.code, workspace.lake.days("promotions")) == (0, [DAYS[0]])
+    assert "nothing to recommend on the night of 2025-02-13" in first.err
+    published = workspace.lake.stamp("recommendations")
+
+    for command in (["ingest", write(tmp_path / "rest.tsv", lines[20:])], ["check"], ["run"]):
+        assert cli(*command, *flags).code == 0
+    assert (workspace.lake.days("promotions"), workspace.lake.stamp("recommendations")) == (DAYS[:2], published)
+    ranked = "SELECT count(DISTINCT impression_key) FROM backtest WHERE day = $day"
+    assert rows(workspace, ranked, day=DAYS[1]) == [(len(lines),)]
+    assert "was still blocked when the lists went out" in (workspace.reports / f"{DAYS[1]}.html").read_text()
+
+
 def test_nights_stop_at_the_last_logs_or_at_until(site):
     assert night.nights(site) == night.nights(site, date(2026, 1, 1)) == DAYS[:3]
     assert night.nights(site, DAYS[1]) == DAYS[:2]
@@ -250,3 +269,16 @@ def test_recommend_shows_history_and_list_as_text(site):
     stranger = cli("recommend", "x' OR '1'='1", "--home", site.home)
     assert stranger.code == 0
     assert "any new reader" in stranger.out
+
+
+def test_the_manuals_two_csv_files_reach_a_list(workspace, tmp_path):
+    manual = (Path(__file__).parents[1] / "docs/input.md").read_text(encoding="utf-8")
+    texts = re.findall(r"```csv\n(.*?)```", manual, re.DOTALL)
+    files = [
+        write(tmp_path / f"{name}.csv", text.splitlines())
+        for name, text in zip(("events", "articles"), texts, strict=False)
+    ]
+    views = write(tmp_path / "views.csv", ["user_id,time,news_id", "ann,2025-03-03 22:00:00,N2"])
+    assert cli("run", *files, views, "--home", workspace.home, *FLAGS).code == 0
+    found = json.loads(cli("recommend", "ann", "--format", "json", "--home", workspace.home).out)
+    assert [[one["news_id"] for one in found[part]] for part in ("history", "list")] == [["N2", "N1"], ["N3"]]

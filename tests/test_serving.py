@@ -13,6 +13,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from evenfeed.jobs import pool
 from evenfeed.jobs.simulate import simulate
 from evenfeed.jobs.workspace import Workspace
+from evenfeed.lake import steps
 from evenfeed.models import hub
 from evenfeed.models.errors import ModelError
 from evenfeed.models.sentences import Encoder, LoadedEncoder
@@ -157,6 +158,8 @@ def test_blocking_an_article_republishes_the_lists_without_it(copy):
     assert f'"{top}"' not in (copy.export / manifest["file"]).read_text()
     assert lists(copy, "DISTINCT count(*)", rest="GROUP BY user_id") == [(10,)]
     assert "no article" in cli("block", "N-none", "--home", copy.home).err
+    everything = [news_id for (news_id,) in rows(copy, "SELECT news_id FROM pool WHERE day = $day", day=DAYS[1])]
+    assert "no article to recommend" in cli("block", *everything, "--home", copy.home).err
     run(copy, "block", "--undo", top)
     assert lists(copy, "mode(news_id)") == [(top,)]
 
@@ -172,6 +175,43 @@ def test_a_pin_survives_the_next_night_and_a_rollback_does_not_need_one(copy):
     listed = json.loads(run(copy, "models", "list", "--format", "json").out)
     assert [(row["status"], row["promoted"]) for row in listed] == [("", True), ("pinned", True), ("", False)]
     assert (listed[2]["reason"], copy.registry.champion(DAYS[0])) == ("the champion is pinned", first)
+    tonight = "SELECT strength FROM balance_curve WHERE day = $day AND version = $version AND chosen"
+    assert rows(copy, tonight, day=DAYS[2], version=second) == [
+        (steps.result(copy.lake, "score", DAYS[2])["strength"],)
+    ]
+
+
+def test_a_rollback_holds_until_a_later_promotion_of_the_same_night(copy):
+    first, _ = copy.registry.succession(DAYS[1])
+    run(copy, "score", "--day", DAYS[2])
+    run(copy, "models", "rollback")
+    for step in ("samples", "train", "promote"):
+        run(copy, step)
+    ((third, rival),) = rows(copy, "SELECT version, champion_before FROM promotions WHERE day = $day", day=DAYS[2])
+    assert (rival, copy.registry.succession(DAYS[2])) == (first, [first, third])
+
+
+def test_without_its_encoder_a_champion_gives_way_until_words_replace_it(copy, site):
+    hidden = (site.home / "encoder").rename(site.home / "away")
+    try:
+        shutil.rmtree(copy.home / "encoder")
+        assert cli("run", "--home", copy.home, "--set", f"train.title_encoder={site.home / 'encoder'}").code == 1
+        assert lists(copy, "DISTINCT model_version", DAYS[3]) == [("fallback",)]
+        assert "it could not run" in (copy.reports / f"{DAYS[2]}.html").read_text()
+        for command in ("run", "score"):
+            run(copy, command, settings=["train.title_encoder=words"])
+    finally:
+        hidden.rename(site.home / "encoder")
+    assert lists(copy, "min(model_version)", DAYS[3])[0][0].startswith(str(DAYS[2]))
+
+
+def test_a_damaged_version_stops_nothing_once_it_is_rolled_back(copy):
+    (copy.registry.folder(copy.registry.champion(DAYS[1])) / "blend.json").write_text("{")
+    run(copy, "models", "rollback")
+    run(copy, "check")
+    run(copy, "report")
+    assert f"Night of {DAYS[2]}" in run(copy, "run").out
+    assert lists(copy, "min(model_version)", DAYS[3])[0][0].startswith(str(DAYS[2]))
 
 
 def test_one_bot_cannot_move_a_click_rate(copy, tmp_path):

@@ -94,7 +94,8 @@ def _curve(axes: Axes, facts: Facts) -> bool:
     if not facts.lists or not facts.curve:
         return False
     # Where sites show ten articles or fewer, every order has the same Senti@10.
-    echo = "senti_10" if len({round(point["senti_10"], 6) for point in facts.curve}) > 1 else "senti_5"
+    varies = len({round(point["senti_10"], 6) for point in facts.curve}) > 1
+    echo, measure = ("senti_10", "Senti@10") if varies else ("senti_mrr", "Senti_MRR")
     x, y = ([point[name] for point in facts.curve] for name in (echo, "ndcg_loss"))
     axes.errorbar(x, y, yerr=_margins(facts.curve), color=_GREY, ecolor="#d3d7de", marker=".")
     axes.plot(
@@ -103,7 +104,7 @@ def _curve(axes: Axes, facts: Facts) -> bool:
     tonight = facts.on_curve(echo), facts.on_curve("ndcg_loss")
     axes.plot(*tonight, label="Tonight", **_LOOKS["served"] | {"linestyle": "", "markersize": 9, "zorder": 3})
     axes.axhline(facts.lists["budget"], color=_INK, linestyle=":", linewidth=1, label="Budget")
-    axes.set(xlabel=f"Echo of readers' moods (Senti@{echo[6:]})", ylabel="Accuracy given up")
+    axes.set(xlabel=f"Echo of readers' moods ({measure})", ylabel="Accuracy given up")
     axes.set_xlim(left=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="lower center", bbox_to_anchor=(0.42, 1), ncols=3, columnspacing=0.8, handletextpad=0.3)

@@ -22,7 +22,9 @@ _TYPICAL = """
 
 def examples(workspace: Workspace, night: date, k: int) -> list[dict[str, Any]]:
     lake, rows = workspace.lake, min(k, _ROWS)
-    chosen = ds.field("user_id").isin(select(_TYPICAL, readers=lake.dataset("readers", [night]))["user_id"])
+    chosen = ds.field("user_id").isin(
+        select(_TYPICAL, readers=lake.dataset("readers", [night]))["user_id"].combine_chunks()
+    )
     readers = lake.dataset("readers", [night]).to_table(filter=chosen).sort_by("mood").to_pylist()
     places = [
         place

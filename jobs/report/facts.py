@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from evenfeed.jobs import gate, retraining
+from evenfeed.jobs import curves, gate, retraining
 from evenfeed.jobs.report.examples import examples
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
@@ -76,9 +76,6 @@ def gather(workspace: Workspace, day: date) -> Facts:
     champion = lists and lists["champion"]
     built = [date.fromisoformat(workspace.registry.card(champion)["day"])] if champion else []
 
-    def of_champion(table: str) -> list[Row]:
-        return [row for row in lake.read(table, built).to_pylist() if row["version"] == champion]
-
     def key(row: Row) -> tuple[str, str, str]:
         return row["ranker"], row["segment"], row["metric"]
 
@@ -95,8 +92,8 @@ def gather(workspace: Workspace, day: date) -> Facts:
         list_metrics={key(row): row["value"] for row in lake.read("list_metrics", [day + ONE_DAY]).to_pylist()},
         trend=[row for row in recent if row["segment"] == "all" and row["value"] is not None],
         distributions=lake.read("distributions", [day]).to_pylist(),
-        curve=of_champion("balance_curve"),
-        blend=of_champion("blend"),
+        curve=curves.latest(workspace, champion, day) if champion else [],
+        blend=[row for row in lake.read("blend", built).to_pylist() if row["version"] == champion],
         examples=examples(workspace, day, lists["k"]) if lists else [],
         quality=lake.read("quality", [day]).to_pylist(),
         rejects=select(

@@ -28,6 +28,7 @@ def report(workspace: Workspace, day: date) -> Path:
             path, _PAGES.get_template("night.html").render(night=facts, charts=charts.charts(facts), **names)
         )
         return {
+            "logs": facts.backtest and facts.backtest["logs"],
             "simulated": facts.simulated,
             "passed": facts.verdict.passed,
             "retraining": facts.retraining,

@@ -6,7 +6,7 @@ WITH pooled AS (
     SELECT ranker, metric, weighted_avg(value, n) AS value, sum(n) AS n
     FROM metrics
     WHERE segment = $segment AND day >= coalesce($since::DATE, day) AND n > 0
-        AND day > (SELECT min(day) FROM promotions)
+        AND day > (SELECT min(day) FROM promotions WHERE promoted)
     GROUP BY ranker, metric
 )
 SELECT
