@@ -20,8 +20,8 @@ def build(job: dict) -> NRMSModel | LSTURModel:
     titles = (line.split("\t")[3] for line in Path(job["news"]).read_text(encoding="utf-8").splitlines())
     common = Counter(word for title in titles for word in word_tokenize(title)).most_common(job["words"] - 1)
     users = sorted({line.split("\t")[1] for line in Path(job["behaviors"]).read_text(encoding="utf-8").splitlines()})
-    for name, keys in (("words", [word for word, _ in common]), ("users", users)):
-        (folder / name).write_bytes(pickle.dumps({key: number for number, key in enumerate(keys, start=1)}))
+    for name, keys in (("words", ["", *(word for word, _ in common)]), ("users", ["", *users])):
+        (folder / name).write_bytes(pickle.dumps({key: number for number, key in enumerate(keys)}))
     np.save(folder / "vectors.npy", np.random.default_rng(0).normal(0, 0.1, (job["words"], 300)).astype(np.float32))
     settings = prepare_hparams(
         model_type=job["model"],

@@ -130,7 +130,7 @@ class Train(Section):
         description='For "words": a Hugging Face model or folder, a GloVe file, or "none" (no download).',
     )
     window_days: int = Field(default=7, ge=1, description="Days of samples that a night trains on.")
-    max_clicks: int = Field(default=500_000, ge=1, description="Most clicks that a night trains on, the newest.")
+    max_clicks: int = Field(default=200_000, ge=1, description="Most clicks that a night trains on, the newest.")
     warm_start: bool = Field(default=True, description="Start from the champion's weights.")
     holdout_share: float = Field(
         default=0.1,

@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 WORDS = "words"
 _PRETRAINING_HISTORY = 200
 _PRETRAINING_READERS = 20_000
+# Many histories need few passes.
+_PRETRAINING_VISITS = 60_000
 _HISTORIES = f"""
     WITH newest AS (
         SELECT max((time, impression_key))[2] AS impression_key FROM impressions
@@ -172,6 +174,7 @@ def _fit(
 
     # The champion has already met most of these histories.
     passes = -(-config.pretraining_epochs // 3) if parent else config.pretraining_epochs
+    passes = min(passes, _PRETRAINING_VISITS // max(len(ready.histories), 1))
     losses = pretrain(network, ready.clicks.articles, ready.histories, settings.samples.history, passes, run)
     epochs = fit(network, ready.clicks, holdout_auc, run)
     inherited = [datetime.fromisoformat(workspace.registry.card(parent)["seen_until"])] if parent else []

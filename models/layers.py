@@ -9,12 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from evenfeed.models.attention import self_attention
 from evenfeed.models.data import UNKNOWN
 from evenfeed.models.precision import Linear
 from evenfeed.models.ragged import Ragged
 
 # On a CPU, one more attention call costs about as much as this many padded places.
-_PADDING_WORTH_A_CALL = 192
+_PADDING_WORTH_A_CALL = 48
 
 
 def tensor(array: np.ndarray, like: Tensor) -> Tensor:
@@ -35,7 +36,7 @@ def lookup_table(count: int, size: int, std: float, sparse: bool = False) -> nn.
 
 
 class Dropout(nn.Module):
-    """Dropout that draws 16 bits a value. On a CPU that is several times faster than `nn.Dropout`."""
+    """On a CPU it draws a byte a value, which is several times faster, so the share is rounded to 256ths."""
 
     def __init__(self, share: float) -> None:
         super().__init__()
@@ -44,9 +45,10 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.share or x.is_cuda:
             return F.dropout(x, self.share, self.training)
-        bits = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.int16)
-        kept = bits[: x.numel()].view(x.shape) >= int(self.share * 2**16) - 2**15
-        return x * kept.to(x.dtype).mul_(1 / (1 - self.share))
+        dropped = min(round(self.share * 256), 255)
+        draws = torch.empty(x.numel() // 8 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.uint8)
+        kept = draws[: x.numel()].view(x.shape) >= dropped
+        return x * kept.view(torch.uint8).to(x.dtype).mul_(256 / (256 - dropped))
 
 
 def attend(vectors: Tensor, logits: Tensor, rows: Ragged) -> Tensor:
@@ -97,23 +99,12 @@ class SelfAttentionPool(nn.Module):
             for group, mask in zip(groups, real, strict=True)
         ]
         place = np.concatenate(places)
-        parts = gather(projected, rows.values[place]).split([mask.size for mask in real])
-        context = torch.cat([self._attend_within(*pair) for pair in zip(real, parts, strict=True)])
+        context = self_attention(gather(projected, rows.values[place]), real, self.heads)
         context = self.dropout(context)  # [padded places, size]
         unpadded = np.flatnonzero(np.concatenate([mask.ravel() for mask in real]))
         in_order = np.empty_like(unpadded)
         in_order[place[unpadded]] = unpadded
         return attend(context, self.attention(context).squeeze(1), rows.with_values(in_order))
-
-    def _attend_within(self, real: np.ndarray, projected: Tensor) -> Tensor:
-        """For rows as short as these, PyTorch's fused attention and its softmax take twice as long."""
-        query, key, value = projected.view(*real.shape, 3, self.heads, -1).permute(2, 0, 3, 1, 4).contiguous()
-        logits = (query @ key.mT).mul_(query.shape[3] ** -0.5)  # [rows, heads, places, places]
-        if not real.all():
-            logits = logits.add_(tensor(np.where(real, 0.0, -np.inf), logits)[:, None, None, :])
-        weights = logits.sub_(logits.detach().amax(dim=3, keepdim=True)).exp_()
-        context = (weights @ value) / weights.sum(dim=3, keepdim=True)
-        return context.transpose(1, 2).reshape(real.size, self.size)
 
 
 class ConvolutionPool(nn.Module):

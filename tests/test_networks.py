@@ -315,7 +315,7 @@ class TestLstur:
 def test_dropout_zeroes_its_share_and_keeps_the_mean():
     torch.manual_seed(0)
     dropped = layers.Dropout(0.2)(torch.ones(301, 333))
-    assert dropped.unique().tolist() == [0, 1.25]
+    assert dropped.unique().tolist() == pytest.approx([0, 1.25], abs=0.002)
     assert dropped.mean().item() == pytest.approx(1, abs=0.01)
 
 
