@@ -70,7 +70,8 @@ def _plain_rate(lstur: bool, clicks: Clicks, size: int, device: torch.device) ->
     for steps in (3, 20):
         started = time.perf_counter()
         for rows in itertools.islice(batches, steps):
-            loss = model(titles[articles[rows]], user[rows])
+            with torch.autocast(device.type, torch.bfloat16):
+                loss = model(titles[articles[rows]], user[rows])
             loss.backward()
             optimiser.step()
             optimiser.zero_grad()
@@ -78,7 +79,7 @@ def _plain_rate(lstur: bool, clicks: Clicks, size: int, device: torch.device) ->
     return steps * size / (time.perf_counter() - started)
 
 
-def on_gpu(logs: Logs, sizes: tuple[int, ...] = (64, 256, 1024)) -> Iterator[Row]:
+def on_gpu(logs: Logs, sizes: tuple[int, ...] = (64, 256, 1024, 2048)) -> Iterator[Row]:
     sampled = Sampled.of(logs, logs.days)
     for row, (network, _) in MODELS.items():
         _, ready = sampled.prepared(network, *WORD_LEVEL)

@@ -36,4 +36,10 @@ def ingestion(logs: Logs) -> Iterator[Row]:
         copy = f"COPY ({_PARSE}) TO '{folder}/duckdb' (FORMAT parquet, PARTITION_BY (day))"
         theirs = seconds(lambda: duckdb.connect().execute(copy, {"files": [str(file) for file in files]}))
         count = site.lake.dataset("impressions").count_rows()
-    yield Row("ingest", ours, theirs, "s", f"{count:,} lines; ours also checks, deduplicates and counts exposures")
+    yield Row(
+        "ingest",
+        ours,
+        theirs,
+        "s",
+        f"{count:,} lines; Spark is running; ours also checks, deduplicates and counts exposures",
+    )

@@ -69,6 +69,8 @@ def evaluate(job: dict) -> float:
     """Seconds that `run_eval` would take on all the impressions: the catalogue once, and the rest scaled up."""
     model, timings = build(job), {}
     run_news = model.run_news
+    # What happens only once must not be scaled up with the impressions.
+    model.user(next(model.test_iterator.load_user_from_file(job["news"], job["behaviors"])))
 
     def timed_news(news: str) -> dict:
         started = time.perf_counter()

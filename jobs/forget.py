@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from evenfeed.jobs import export, forgotten, progress
 from evenfeed.jobs.ingest import sources, staging
 from evenfeed.jobs.ingest.sources import Source
+from evenfeed.jobs.report.examples import remove_example
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake import files
 from evenfeed.lake.erasure import erase_reader
@@ -43,6 +44,7 @@ def forget(workspace: Workspace, user_id: str) -> Forgetting:
         if forgotten.digest(user_id) not in forgotten.digests(lake):
             row = {"user_sha256": forgotten.digest(user_id), "made_at": datetime.now(UTC)}
             lake.write("forgotten", [*lake.read("forgotten").to_pylist(), row])
+        remove_example(workspace, user_id)
         deliveries: set[str] = set()
         rows = {table: count for table in TABLES if (count := _remove(lake, table, user_id, deliveries))}
         _renew_export(workspace)

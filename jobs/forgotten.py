@@ -5,7 +5,7 @@ import hashlib
 from evenfeed.lake.store import Lake
 
 # An id may hold one of these marks itself, so a text is cut at ever more of them.
-_CUTS = (r"\t", r'[\t"]', r'[\t",;|]', r'[\s",;|]', r"""[\s",;|':={}\[\]]""")
+_CUTS = (r"\t", r'[\t"]', r'[\t",;|]', r'[\s",;|]', r"""[\s",;|':={}\[\]]""", r"[^\w@.-]")
 
 
 def digest(user_id: str) -> str:

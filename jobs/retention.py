@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.dataset as ds
 
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
@@ -56,6 +57,8 @@ def plan(workspace: Workspace) -> Plan:
     found = Plan()
     for table in (name for name, table in TABLES.items() if table.daily and name not in _NEVER_PRUNED):
         keep_from = max(first, first_list - _LISTS[table]) if table in _LISTS and retention.list_days else first
+        if table == "reads" and retention.days:  # a late line has a kept day's histories built again from these
+            keep_from = first - workspace.settings.lists.history_days * ONE_DAY
         if old := [day for day in lake.days(table) if day < keep_from]:
             found.days[table] = old
             # A late line would have its day measured again, against lists or models that are gone.
@@ -67,7 +70,9 @@ def plan(workspace: Workspace) -> Plan:
     if retention.days:
         old_files = select(_OLD_DELIVERIES, deliveries=lake.dataset("deliveries"), first=first)["delivery"]
         found.deliveries = old_files.to_pylist()
-        found.rejects = lake.dataset("rejects").count_rows(filter=ds.field("delivery").isin(old_files))
+        found.rejects = lake.dataset("rejects").count_rows(
+            filter=ds.field("delivery").isin(pa.array(found.deliveries, pa.string()))
+        )
     return found
 
 

@@ -56,10 +56,13 @@ class Input(Section):
         description='Of titles that name none, such as "en" or "de". "auto" scores only those that look English.',
     )
     shown_files: Names = Field(
-        default=["*impression*", "*shown*"], description="Names of logs of articles shown that have no clicked column."
+        default=["impression", "impressions", "shown"],
+        description="Names of logs of articles shown that have no clicked column.",
     )
-    click_files: Names = Field(default=["*click*"], description="Names of logs that hold only clicks.")
-    view_files: Names = Field(default=["*view*"], description="Names of page-view logs.")
+    click_files: Names = Field(default=["click", "clicks"], description="Names of logs that hold only clicks.")
+    view_files: Names = Field(
+        default=["view", "views", "pageview", "pageviews"], description="Names of page-view logs."
+    )
     memory_gb: float = Field(default=2, ge=0.25, le=1e6, description="Memory for merging one day, beside Spark's.")
     max_file_gb: float = Field(default=100, gt=0, le=1e6, description="Largest size of one file, unpacked.")
 

@@ -179,6 +179,7 @@ TABLES: dict[str, Table] = {
         score=pa.list_(pa.float32()),
     ),
     "list_metrics": _daily(ranker=TEXT, segment=TEXT, metric=TEXT, value=NUMBER, n=COUNT),
+    "report_examples": _whole(night=DATE, place=RANK, user_id=TEXT),
     "distributions": _daily(name=TEXT, series=TEXT, bin=NUMBER, value=NUMBER, stderr=NUMBER, n=COUNT),
     "metrics": _daily(ranker=TEXT, segment=TEXT, metric=TEXT, value=NUMBER, stderr=NUMBER, n=COUNT),
     "steps": _daily(step=TEXT, inputs=TEXT, outputs=TEXT, result=TEXT, seconds=NUMBER, finished_at=TIME),

@@ -1,6 +1,7 @@
 """Steps of Adam, and the checkpoint that lets them resume."""
 
 import copy
+import hashlib
 import json
 import time
 from collections.abc import Callable, Iterable
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from evenfeed.models import distributed, heap
@@ -83,23 +84,34 @@ class Trainer:
         flat = {
             f"{group}/{name}": torch.as_tensor(value) for group, one in groups.items() for name, value in one.items()
         }
+        finished = json.dumps(self.finished)
         path.parent.mkdir(parents=True, exist_ok=True)
-        save_file(flat, path.with_suffix(".draft"), {"finished": json.dumps(self.finished)})
+        save_file(flat, path.with_suffix(".draft"), {"finished": finished, "digest": _digest(flat, finished)})
         path.with_suffix(".draft").replace(path)
 
     def _resume(self, path: Path) -> None:
-        groups: dict[str, dict[str, Any]] = {}
+        """A damaged checkpoint is passed over, which costs only time."""
         try:
             with safe_open(path, "pt") as saved:
-                self.finished, keys = json.loads(saved.metadata()["finished"]), saved.keys()
-                for key in keys:
-                    group, _, name = key.partition("/")
-                    value = saved.get_tensor(key).clone()
-                    groups.setdefault(group, {})[name] = value if value.is_floating_point() else int(value)
-        except SafetensorError:  # a damaged checkpoint costs only time
+                flat, notes = load_file(path), saved.metadata() or {}
+        except SafetensorError:
             return
+        if notes.get("digest") != _digest(flat, notes.get("finished", "")):
+            return
+        self.finished = json.loads(notes["finished"])
+        groups: dict[str, dict[str, Any]] = {}
+        for key, value in flat.items():
+            group, _, name = key.partition("/")
+            groups.setdefault(group, {})[name] = value.clone() if value.is_floating_point() else int(value)
         self.network.load_state_dict(groups["weights"])
         self.best = groups.get("best", {})
         for number, optimiser in enumerate(self.optimisers):
             state = {int(group.split()[2]): one for group, one in groups.items() if group.startswith(f"adam {number} ")}
             optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+
+
+def _digest(tensors: dict[str, Tensor], text: str) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(tensors):
+        digest.update(name.encode() + tensors[name].cpu().numpy().tobytes())
+    return digest.hexdigest()

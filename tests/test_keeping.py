@@ -47,7 +47,10 @@ def test_pruning_days_keeps_the_champion_the_lists_and_when_articles_were_first_
     articles, listed = catalogue.articles(site, DAYS[2]), cli("recommend", READER, "--home", site.home).out
     prune(site, "days=1")
     left = {
-        day for name, table in TABLES.items() if table.daily and name != "promotions" for day in site.lake.days(name)
+        day
+        for name, table in TABLES.items()
+        if table.daily and name not in ("promotions", "reads")
+        for day in site.lake.days(name)
     }
     assert left == {DAYS[2], DAYS[3]}
     assert [site.registry.champion(day) for day in DAYS] == champions
@@ -61,6 +64,21 @@ def test_pruning_days_keeps_the_champion_the_lists_and_when_articles_were_first_
     assert (sum(one.stored for one in receipts), receipts[-1].rejected) == (1, 1)
     assert "closed the days before 2025-03-05" in receipts[-1].first_reject
     assert night.nights(site) == [DAYS[2]]
+
+
+def test_with_nothing_old_enough_prune_removes_nothing(site):
+    before = contents(site.home)
+    prune(site, "days=90", "list_days=14", "model_days=30")
+    assert contents(site.home) == before
+
+
+def test_a_late_line_after_pruning_leaves_other_readers_histories(site, tmp_path, spark):
+    history = "SELECT history FROM impressions WHERE user_id = $reader AND day = $day"
+    before = rows(site, history, reader=READER, day=DAYS[2])
+    prune(site, "days=1")
+    late = ["impression_id,user_id,time,news_id,clicked", "9,late,2025-03-05 08:00,N1,1"]
+    assert ingest(site, [write(tmp_path / "late.csv", late)])[0].stored == 1
+    assert rows(site, history, reader=READER, day=DAYS[2]) == before != [([],)]
 
 
 def test_lists_have_a_retention_of_their_own(site):

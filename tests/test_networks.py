@@ -212,6 +212,9 @@ def test_an_interrupted_training_resumes_to_the_same_weights(name, dies_in, tmp_
     begun, resumed_epochs, resumed = train(tmp_path)
     assert (begun[0], resumed_epochs) == (dies_in, epochs)
     torch.testing.assert_close(resumed, weights, rtol=0, atol=0)
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes()[:-4] + b"\1\2\3\4")
+    assert train(tmp_path)[0][0] == "pre-training epoch 1"
 
 
 def test_early_stopping_restores_the_best_epoch():

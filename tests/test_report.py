@@ -70,6 +70,12 @@ def test_headlines_show_as_typed_and_readers_are_not_named(browser, copy):
     assert not named & set(re.findall(r"\w+", page.content()))
 
 
+def test_a_forgotten_reader_is_cut_out_of_the_reports(copy):
+    ((reader,),) = rows(copy, "SELECT user_id FROM report_examples WHERE night = $day AND place = 1", day=DAYS[2])
+    assert cli("forget", reader, "--home", copy.home).code == 0
+    assert re.findall(r'id="reader-(\d)"', (copy.reports / f"{DAYS[2]}.html").read_text()) == ["0", "2"]
+
+
 @pytest.mark.parametrize(("outcome", "words"), [("failed", "training failed"), ("late", "did not end in time")])
 def test_the_first_screen_says_why_the_model_is_not_new(copy, outcome, words):
     retraining.record(copy, DAYS[2], outcome)

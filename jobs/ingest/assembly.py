@@ -14,7 +14,8 @@ _PAGE_GAP = "INTERVAL 30 MINUTES"
 # Clicks and impressions are often timed by different clocks.
 _CLOCK_SKEW = "INTERVAL 1 MINUTE"
 
-# A later file corrects a label. In a file that marks only its clicks, a blank means not clicked.
+# A later file corrects a label. In a file that marks only its clicks, a blank means not clicked. A click that is
+# logged as a second row for its article opens no new page, however late it comes.
 _SHOWN = f"""
     WITH marking AS (SELECT delivery, bool_and(clicked) AS only_clicks FROM logged WHERE kind = 'shown' GROUP BY ALL),
     showings AS (
@@ -23,9 +24,13 @@ _SHOWN = f"""
             AS clicked,
             min((sequence::HUGEINT << 64) + (line::HUGEINT << 20) + place) AS place
         FROM logged JOIN sequences USING (delivery) JOIN marking USING (delivery) WHERE kind = 'shown' GROUP BY ALL
+    ), late_clicks AS (
+        SELECT impression_id, user_id, time,
+            coalesce(clicked, false) AND time > min(time) OVER (PARTITION BY impression_id, user_id, news_id) AS late
+        FROM showings
     ), moments AS (
-        SELECT *, coalesce(time - lag(time) OVER same_id > {_PAGE_GAP}, true) AS opens
-        FROM (SELECT DISTINCT impression_id, user_id, time FROM showings)
+        SELECT *, coalesce(time - lag(time) OVER same_id > {_PAGE_GAP}, true) AND NOT only_late AS opens
+        FROM (SELECT impression_id, user_id, time, bool_and(late) AS only_late FROM late_clicks GROUP BY ALL)
         WINDOW same_id AS (PARTITION BY impression_id, user_id ORDER BY time)
     ), pages AS (
         SELECT *, max(time) FILTER (opens) OVER (PARTITION BY impression_id, user_id ORDER BY time) AS page_time,
@@ -63,11 +68,17 @@ _MATCHED = f"""
     FROM clicks LEFT JOIN best USING (click)
 """
 
-_READS = """
+# A view timed just before the page that led to it must not stand in that page's history.
+_READS = f"""
     SELECT DISTINCT * FROM (
         SELECT user_id, time, news_id FROM showings WHERE clicked
         UNION ALL SELECT user_id, time, news_id FROM matched
-        UNION ALL SELECT user_id, time, news_id FROM logged WHERE kind = 'view'
+        UNION ALL
+        SELECT views.user_id, greatest(views.time, max(showings.time)), views.news_id
+        FROM (FROM logged WHERE kind = 'view') AS views LEFT JOIN showings
+        ON showings.user_id = views.user_id AND showings.news_id = views.news_id
+            AND showings.time BETWEEN views.time AND views.time + {_CLOCK_SKEW}
+        GROUP BY views.user_id, views.time, views.news_id
     ) WHERE user_id IS NOT NULL
 """
 
@@ -75,7 +86,7 @@ _READS = """
 _PAGES = f"""
     WITH entries AS (
         SELECT impression_key, impression_id, user_id, page_time, news_id, min(time) AS time, min(place) AS place,
-            bool_or(clicked) AS clicked
+            bool_or(clicked) AS clicked, bool_or(clicked) AND count(clicked) < count(*) AS clicked_apart
         FROM showings GROUP BY ALL
     ), hits AS (SELECT DISTINCT impression_key, news_id, true AS hit FROM matched WHERE impression_key IS NOT NULL),
     pages AS (
@@ -86,7 +97,8 @@ _PAGES = f"""
     )
     SELECT impression_key, impression_id, coalesce(user_id, '{ANONYMOUS}' || impression_key) AS user_id,
         page_time AS time, [entry.id FOR entry IN shown] AS candidates,
-        if(labels > 0 OR EXISTS (FROM hits), [entry.id FOR entry IN shown IF entry.hit], NULL) AS clicks,
+        CASE WHEN labels > 0 OR EXISTS (FROM hits) OR EXISTS (FROM entries WHERE clicked_apart)
+            THEN [entry.id FOR entry IN shown IF entry.hit] END AS clicks,
         delivery, NULL::BIGINT AS line
     FROM pages JOIN sequences USING (sequence)
 """

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatch
+from fnmatch import filter as matching
 from pathlib import Path
 from typing import Literal
 
@@ -109,8 +109,10 @@ def _shape(
     """The kind, with the columns that it needs and those that it may have."""
     if "times" in found:
         return "views", ("user_id", "history", "times"), ()
-    if "candidates" in found and "user_id" in found:
-        if "clicks" in found or _bare(names[found["candidates"]]) == "articleidsinview":
+    # Beside a column of articles, "impressions" and "clicks" are counts and not lists. EB-NeRD alone has both.
+    in_view = "candidates" in found and _bare(names[found["candidates"]]) == "articleidsinview"
+    if "candidates" in found and "user_id" in found and (in_view or "news_id" not in found):
+        if "clicks" in found or in_view:
             return "events", (*_PAGE, "candidates"), ("date", "clicks")
         if "clicked" not in found:
             return "behaviors", (*_PAGE, "history", "candidates"), ("date",)
@@ -153,7 +155,8 @@ def _named_kind(source: Source, settings: Settings) -> Kind | None:
         "views": given.view_files,
     }
     for name in reversed(Path(str(source).lower()).parts[-3:]):
-        kinds = [kind for kind, globs in patterns.items() if any(fnmatch(name, glob.lower()) for glob in globs)]
+        words = [name, *re.findall(r"[^\W\d_]+", name)]
+        kinds = [kind for kind, globs in patterns.items() if any(matching(words, glob.lower()) for glob in globs)]
         # A name given in full beats a pattern that happens to fit it.
         kinds = [kind for kind in kinds if name in map(str.lower, patterns[kind])] or kinds
         if kinds:

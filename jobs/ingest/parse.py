@@ -170,7 +170,7 @@ def events(staged: DataFrame, rules: Rules) -> Parsed:
         day,
         "CASE kind WHEN 'events' THEN 'shown' WHEN 'clicks' THEN 'click' ELSE 'view' END AS kind",
         "nullif(impression_id, '') AS impression_id",
-        "nullif(user_id, '') AS user_id",
+        r"nullif(nullif(user_id, ''), r'\N') AS user_id",
         "time_at AS time",
         "entry.id AS news_id",
         f"coalesce(entry.in_clicks, {flag}) AS clicked",

@@ -1,5 +1,6 @@
-"""A few readers' recent clicks, beside their list before and after balancing. No reader id leaves this file."""
+"""A few readers' recent clicks, beside their list before and after balancing. No reader id is in the page."""
 
+import re
 from datetime import date
 from typing import Any
 
@@ -7,6 +8,7 @@ import pyarrow.dataset as ds
 
 from evenfeed.jobs import catalogue
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.lake import files
 from evenfeed.sql.engine import select
 
 _ROWS = 10
@@ -26,6 +28,10 @@ def examples(workspace: Workspace, night: date, k: int) -> list[dict[str, Any]]:
         select(_TYPICAL, readers=lake.dataset("readers", [night]))["user_id"].combine_chunks()
     )
     readers = lake.dataset("readers", [night]).to_table(filter=chosen).sort_by("mood").to_pylist()
+    with lake.lock("report_examples"):
+        others = [row for row in lake.read("report_examples").to_pylist() if row["night"] != night]
+        shown = [{"night": night, "place": place, "user_id": one["user_id"]} for place, one in enumerate(readers)]
+        lake.write("report_examples", others + shown)
     places = [
         place
         for table in ("recommendations", "spares")
@@ -48,3 +54,11 @@ def examples(workspace: Workspace, night: date, k: int) -> list[dict[str, Any]]:
         }
         for one in readers
     ]
+
+
+def remove_example(workspace: Workspace, user_id: str) -> None:
+    """Cut a reader out of the stored reports that show them."""
+    for row in workspace.lake.read("report_examples").to_pylist():
+        if row["user_id"] == user_id and (path := workspace.reports / f"{row['night']}.html").exists():
+            section = f'(?s)<section class="reader" id="reader-{row["place"]}">.*?</section>'
+            files.write_text(path, re.sub(section, "", path.read_text(encoding="utf-8")))
