@@ -94,7 +94,7 @@ def at_our_batching(logs: Logs, against_32: bool) -> Iterator[Row]:
     for row, (network, theirs) in MODELS.items():
         site, ready = sampled.prepared(network, *WORD_LEVEL)
         rate, baselines[row] = sampled.epoch(ready), peer_rate(logs, theirs, ready)
-        size = batch_size(ready.model.network.config, len(ready.clicks))
+        size = batch_size(ready.model.network, len(ready.clicks))
         note = f"{distinct_articles(ready, size)}; AUC {auc(site, ready, later):.4f}"
         if against_32:
             site, ready = sampled.prepared(

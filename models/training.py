@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from evenfeed.models import distributed, pretraining
-from evenfeed.models.config import NetworkConfig
 from evenfeed.models.data import Articles, Clicks
 from evenfeed.models.errors import ModelError
 from evenfeed.models.network import Network
@@ -69,8 +68,10 @@ class Epoch:
     holdout: float | None
 
 
-def batch_size(config: NetworkConfig, clicks: int) -> int:
-    return config.batch_size * max(1, min(clicks // (_FEWEST_STEPS * config.batch_size), config.batch_growth))
+def batch_size(network: Network, clicks: int) -> int:
+    config = network.config
+    most = min(config.batch_growth, config.word_batch_growth) if network.reads_words else config.batch_growth
+    return config.batch_size * max(1, min(clicks // (_FEWEST_STEPS * config.batch_size), most))
 
 
 def fit(network: Network, clicks: Clicks, holdout: Callable[[], float | None], run: Run) -> list[Epoch]:
@@ -79,7 +80,7 @@ def fit(network: Network, clicks: Clicks, holdout: Callable[[], float | None], r
     Where `holdout` gives None, the last epoch is kept.
     """
     config = network.config
-    size = batch_size(config, len(clicks))
+    size = batch_size(network, len(clicks))
     rate = (config.learning_rate if network.reads_words else config.fine_tuning_rate) * (
         size / config.batch_size
     ) ** 0.5
