@@ -40,9 +40,7 @@ def backtest(workspace: Workspace, day: date) -> steps.Result:
         eve = _Eve(night, lake.read("popularity", [night]), published["champion"], newest, published["strength"])
     else:
         champion = workspace.registry.champion(night)
-        strength = (
-            curves.strength(curves.latest(workspace, champion, night), settings.balance.budget) if champion else 0
-        )
+        strength = curves.strength_of(workspace, champion, night)
         eve = _Eve(night, pool.popularity(workspace, night), champion, newest, strength)
     articles, logs = catalogue.articles(workspace, night), lake.stamp("impressions", [day])
 

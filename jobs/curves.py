@@ -29,7 +29,8 @@ def strength(points: Curve, budget: float) -> float:
 
 def rows(points: Curve, version: str, budget: float) -> Curve:
     """Rows of `balance_curve`."""
-    return [point | {"version": version, "chosen": point["strength"] == strength(points, budget)} for point in points]
+    chosen = strength(points, budget)
+    return [point | {"version": version, "chosen": point["strength"] == chosen} for point in points]
 
 
 def latest(workspace: Workspace, version: str, night: date) -> Curve:
@@ -41,3 +42,8 @@ def latest(workspace: Workspace, version: str, night: date) -> Curve:
             if points:
                 return points
     return card["curve"]
+
+
+def strength_of(workspace: Workspace, champion: str | None, night: date) -> float:
+    """What the budget buys on the champion's latest curve. With no champion, nothing is balanced."""
+    return strength(latest(workspace, champion, night), workspace.settings.balance.budget) if champion else 0.0

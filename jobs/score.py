@@ -44,7 +44,7 @@ def score(workspace: Workspace, day: date) -> steps.Result:
     counts = pool.popularity(workspace, day)
     recent = pool.pool(workspace, day, articles, counts)
     champion = workspace.registry.champion(day)
-    strength = curves.strength(curves.latest(workspace, champion, day), settings.balance.budget) if champion else 0.0
+    strength = curves.strength_of(workspace, champion, day)
     if not len(recent):
         raise EmptyPoolError(
             f"There is nothing to recommend on the night of {day}: no article with a title was shown by then. "

@@ -4,7 +4,6 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterable
 from datetime import date
 from pathlib import Path
 
@@ -116,14 +115,6 @@ def publish(workspace: Workspace, table: str, frame: DataFrame, day: date | None
     with workspace.lake.scratch() as folder:
         frame.select(columns(table)).write.parquet(str(folder / table))
         workspace.lake.publish(table, folder / table, day)
-
-
-def publish_days(workspace: Workspace, table: str, frame: DataFrame, days: Iterable[date]) -> None:
-    """Replace each of `days` with the frame's rows of that `day`, even where it has none."""
-    with workspace.lake.scratch() as folder:
-        frame.select("day", *columns(table)).write.partitionBy("day").parquet(str(folder / table))
-        for day in days:
-            workspace.lake.publish(table, folder / table / f"day={day}", day)
 
 
 def latest(array: Column, limit: int) -> Column:
