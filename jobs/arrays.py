@@ -1,5 +1,6 @@
 """From the lake's Arrow tables of ids to the arrays of row numbers that `models` reads."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -15,6 +16,8 @@ Strings: TypeAlias = pa.Array | pa.ChunkedArray
 
 MISSING = 0
 """The row of a `Catalogue` that stands for every id with no article."""
+# Ranking this many impressions at once takes about half a gigabyte.
+_BLOCK = 50_000
 
 
 def numbers(column: Strings) -> np.ndarray:
@@ -44,6 +47,13 @@ def hashes(column: Strings) -> np.ndarray:
 def mix(first: np.ndarray, second: np.ndarray | int) -> np.ndarray:
     """64 bits that depend on both arguments, and look unrelated to either."""
     return pd.util.hash_array(first + pd.util.hash_array(np.atleast_1d(second).astype(np.uint64)))
+
+
+def blocks(impressions: pa.Table, *order: str) -> Iterator[pa.Table]:
+    """The rows in order of these columns, as many at a time as can be ranked together."""
+    rows = pc.sort_indices(impressions, [(name, "ascending") for name in order])
+    whole = impressions.combine_chunks()
+    return (whole.take(rows[start : start + _BLOCK]) for start in range(0, len(rows), _BLOCK))
 
 
 class Catalogue:
@@ -125,6 +135,11 @@ class Impressions:
     def reader(self) -> np.ndarray:
         """A number for each impression's reader."""
         return codes(self.table["user_id"])
+
+    @property
+    def labels(self) -> pa.Array:
+        """`clicked`, but null in an unlabelled impression."""
+        return pa.array(self.clicked, mask=numbers(self.table["clicks"].is_null())[self.candidates.rows])
 
     @cached_property
     def cold(self) -> np.ndarray:

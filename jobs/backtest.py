@@ -5,12 +5,11 @@ from datetime import date
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from evenfeed.jobs import calibration, catalogue, curves, gate, measure, ordering, pool, progress
-from evenfeed.jobs.arrays import Impressions, as_lists, mix, numbers
+from evenfeed.jobs import calibration, catalogue, curves, gate, measure, pool, progress, rankings
+from evenfeed.jobs.arrays import Impressions, as_lists, blocks
 from evenfeed.jobs.ordering import Ordered
-from evenfeed.jobs.ranker import Ranker, blend, try_signals
+from evenfeed.jobs.ranker import try_signals
 from evenfeed.jobs.recall import recall_rows
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
@@ -45,26 +44,28 @@ def backtest(workspace: Workspace, day: date) -> steps.Result:
     articles, logs = catalogue.articles(workspace, night), lake.stamp("impressions", [day])
 
     def work() -> steps.Result:
-        logged = lake.read("impressions", [day]).sort_by([("time", "ascending"), ("impression_key", "ascending")])
-        shown = Impressions.of(logged, articles, settings.samples.history)
         rows = recall_rows(workspace, day, published["k"]) if published else []
+        logged, tally, kept, finite = lake.read("impressions", [day]), measure.Tally(), [], True
         with lake.scratch() as folder, progress.working(f"Backtesting {day}"):
-            rankings, signals = _rank(workspace, shown, eve)
-            for ranker, ordered in rankings.items():
-                write_part("backtest", _rows(ranker, shown, ordered), folder)
-                rows += measure.metric_rows(ranker, shown, measure.figures(shown, ordered.score, ordered.rank))
+            for block in blocks(logged, "time", "impression_key"):
+                shown = Impressions.of(block, articles, settings.samples.history)
+                ranked, signals = _rank(workspace, shown, eve)
+                for ranker, ordered in ranked.items():
+                    write_part("backtest", _rows(ranker, shown, ordered), folder)
+                tally.add(shown, {name: measure.figures(shown, one.score, one.rank) for name, one in ranked.items()})
+                kept += [calibration.signal_rows(shown, signals)] if signals else []
+                finite &= all(np.isfinite(values).all() for values in signals.values())
             lake.publish("backtest", folder, day)
-        finite = signals and all(np.isfinite(values).all() for values in signals.values())
-        lake.write("signals", calibration.signal_rows(shown, signals) if passed and finite else [], day)
-        lake.write("metrics", rows if passed else [], day)
-        return {"champion": eve.champion, "newest": newest, "impressions": len(shown), "logs": logs, "passed": passed}
+        lake.write("signals", calibration.one_day(kept) if passed and kept and finite else [], day)
+        lake.write("metrics", rows + tally.rows() if passed else [], day)
+        return {"champion": eve.champion, "newest": newest, "impressions": len(logged), "logs": logs, "passed": passed}
 
     inputs = {
         "logs": logs,
         "passed": passed,
         "lists": lake.stamp("recommendations", [day]),
         "popularity": catalogue.fingerprint(eve.counts),
-        "articles": catalogue.fingerprint(articles.filter(pc.field("dated") <= day)),
+        "articles": catalogue.fingerprint_by(articles, day),
         "versions": [eve.champion, newest],
         "history": settings.samples.history,
         **settings.model_dump(include={"seed", "balance", "editorial"}),
@@ -83,39 +84,31 @@ def ensure(workspace: Workspace, day: date) -> None:
 def _rank(workspace: Workspace, shown: Impressions, eve: _Eve) -> tuple[dict[str, Ordered], dict[str, np.ndarray]]:
     settings = workspace.settings
     versions = dict.fromkeys(filter(None, (eve.champion, eve.newest)))
-    able: dict[str | None, tuple[Ranker, dict[str, np.ndarray]] | None] = {
-        version: try_signals(workspace, version, shown, eve.night, eve.counts) for version in versions
-    }
-    popular = pool.rates(eve.counts, shown.catalogue.table["news_id"])[shown.candidates.values].astype(np.float32)
-    scores = {"popular": popular, "random": (mix(shown.lot, settings.seed) >> 40).astype(np.float32) / 2**24}
+    able = {version: try_signals(workspace, version, shown, eve.night, eve.counts) for version in versions}
+    scores = {rankings.POPULAR: rankings.popular(shown, eve.counts), rankings.RANDOM: rankings.random(shown, settings.seed)}
     stored: dict[str, np.ndarray] = {}
-    if newest := able.get(eve.newest):
+    if eve.newest and (newest := able[eve.newest]):
         stored |= newest[1]
         scores |= {name: stored[name] for name in newest[0].models}
-    relevance, strength = popular, 0.0
-    if eve.champion and (found := able[eve.champion]):
-        champion, signals = found
-        # As in the lists, a reader with no history gets the popular articles.
-        relevance = np.where(shown.cold[shown.candidates.rows], popular, blend(signals, champion.weights))
-        stored[calibration.SERVING] = relevance
+    relevance, strength = scores[rankings.POPULAR], 0.0
+    if eve.champion and (champion := able[eve.champion]):
+        relevance = stored[rankings.UNBALANCED] = rankings.relevance(shown, eve.counts, *champion)
         strength = eve.strength
-    ranks, traits = measure.ranks(shown, relevance), ordering.traits(settings, shown.catalogue.table)
-    served = {
-        ranker: ordering.order(shown.candidates, relevance, ranks, traits, shown.mood, ordering.rules(settings, value))
-        for ranker, value in (("served", strength), ("unbalanced", 0.0))
-    }
-    others = {ranker: Ordered(measure.ranks(shown, values), values) for ranker, values in scores.items()}
-    return served | others, stored
+    before = rankings.plain(shown, relevance)
+    return {
+        rankings.SERVED: rankings.balanced(settings, shown, before, strength),
+        rankings.UNBALANCED: rankings.balanced(settings, shown, before, 0.0),
+        **{ranker: rankings.plain(shown, values) for ranker, values in scores.items()},
+    }, stored
 
 
 def _rows(ranker: str, shown: Impressions, ordered: Ordered) -> pa.Table:
-    unlabelled = numbers(shown.table["clicks"].is_null())[shown.candidates.rows]
     columns = {
         "ranker": pa.repeat(ranker, len(shown)),
         **{name: shown.table[name] for name in ("impression_key", "impression_id", "user_id")},
         "news_id": shown.table["candidates"],
         "rank": as_lists(shown.candidates, ordered.rank),
         "score": as_lists(shown.candidates, ordered.score),
-        "clicked": as_lists(shown.candidates, pa.array(shown.clicked, mask=unlabelled)),
+        "clicked": as_lists(shown.candidates, shown.labels),
     }
     return pa.table(columns)

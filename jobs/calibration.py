@@ -19,8 +19,6 @@ from evenfeed.models import balance, metrics
 from evenfeed.models.ragged import Ragged
 
 _KEPT_A_DAY = 3000
-SERVING = "unbalanced"
-"""The signal that holds the champion's own scores."""
 
 
 def signal_rows(shown: Impressions, signals: dict[str, np.ndarray]) -> pa.Table:
@@ -39,6 +37,13 @@ def signal_rows(shown: Impressions, signals: dict[str, np.ndarray]) -> pa.Table:
         pa.table({"signal": pa.repeat(name, len(kept)), **shared, "score": as_lists(place, scores[place.values])})
         for name, scores in signals.items()
     )
+
+
+def one_day(parts: list[pa.Table]) -> pa.Table:
+    """The `signal_rows` of a day's blocks, cut to the rows that the whole day would have given."""
+    rows = pa.concat_tables(parts)
+    lots = hashes(rows["impression_key"])
+    return rows.filter(np.isin(lots, np.unique(lots)[:_KEPT_A_DAY]))
 
 
 @dataclass(frozen=True)

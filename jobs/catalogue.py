@@ -3,6 +3,7 @@
 from datetime import date
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.sql.engine import select
@@ -43,3 +44,8 @@ def articles(workspace: Workspace, night: date) -> pa.Table:
 def fingerprint(table: pa.Table) -> str:
     """A short text that changes with any value in the table, whatever the order of its rows."""
     return str(select("SELECT bit_xor(hash(t)) + count(*)::HUGEINT AS h FROM t", t=table)["h"][0])
+
+
+def fingerprint_by(articles: pa.Table, day: date) -> str:
+    """Of the articles dated by that day, so that a later day's delivery outdates none of its steps."""
+    return fingerprint(articles.filter(pc.field("dated") <= day))

@@ -10,6 +10,7 @@ import numpy as np
 from evenfeed.jobs import backtest, calibration, catalogue, curves, gate, measure, pool, ranker
 from evenfeed.jobs.arrays import Impressions
 from evenfeed.jobs.challenger import assemble
+from evenfeed.jobs.rankings import UNBALANCED
 from evenfeed.jobs.split import Split, between, split
 from evenfeed.jobs.train import trained
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
@@ -46,8 +47,8 @@ def promote(workspace: Workspace, day: date) -> str | None:
         reason = refusal or "better than random" + (", and not clearly worse than the champion" if champion else "")
         measured = {challenger: registry.card(challenger)["curve"]}
         if refusal and champion:  # it serves on, so its own recent scores set tonight's strength
-            served = calibration.Evidence.read(workspace, days, workspace.end_of(day), [calibration.SERVING])
-            measured[champion] = calibration.curve(served, served.signals[calibration.SERVING], settings)
+            served = calibration.Evidence.read(workspace, days, workspace.end_of(day), [UNBALANCED])
+            measured[champion] = calibration.curve(served, served.signals[UNBALANCED], settings)
         budget = settings.balance.budget
         lake.write("balance_curve", [p for key, one in measured.items() for p in curves.rows(one, key, budget)], day)
         lake.write("promotions", [row | {"promoted": not refusal, "reason": reason}], day)

@@ -85,7 +85,7 @@ def score(workspace: Workspace, day: date) -> steps.Result:
         "logs": lake.stamp("impressions", days),
         "reads": lake.stamp("reads", days),
         "passed_days": passed,
-        "articles": catalogue.fingerprint(articles.filter(ds.field("dated") <= day)),
+        "articles": catalogue.fingerprint_by(articles, day),
         "pool": catalogue.fingerprint(recent),
         "champion": champion,
         "strength": strength,

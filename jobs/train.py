@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset as ds
 import torch
 
 from evenfeed.jobs import catalogue, gate, measure, progress, titles
@@ -60,7 +59,7 @@ def train(workspace: Workspace, day: date, name: str) -> str | None:
     inputs = {
         "samples": lake.stamp("samples", days),
         "split": parts and asdict(parts),
-        "articles": catalogue.fingerprint(articles.filter(ds.field("dated") <= day)),
+        "articles": catalogue.fingerprint_by(articles, day),
         "network": asdict(settings.network(name)),
         "titles": [settings.train.title_encoder, settings.train.word_vectors],
         "parent": parent,

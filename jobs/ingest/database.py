@@ -72,8 +72,7 @@ class Database:
 
 @contextmanager
 def database(lake: Lake, memory_gb: float) -> Iterator[Database]:
-    with lake.scratch() as spill, engine.connect(str(spill)) as connection:
-        connection.execute(f"SET memory_limit = '{memory_gb:f}GB'")
+    with lake.scratch() as spill, engine.connect(str(spill), memory_limit=f"{memory_gb:f}GB") as connection:
         try:
             yield Database(lake, connection)
         except duckdb.OutOfMemoryException:

@@ -1,0 +1,49 @@
+"""The rankings of logged impressions that backtests, predictions and experiments share."""
+
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+
+from evenfeed.jobs import measure, ordering, pool
+from evenfeed.jobs.arrays import Impressions, mix
+from evenfeed.jobs.ordering import Ordered
+from evenfeed.jobs.ranker import Ranker, blend
+from evenfeed.jobs.settings import Settings
+from evenfeed.jobs.workspace import Workspace
+
+SERVED, UNBALANCED, POPULAR, RANDOM = "served", "unbalanced", "popular", "random"
+
+
+def popular(shown: Impressions, counts: pa.Table) -> np.ndarray:
+    return pool.rates(counts, shown.catalogue.table["news_id"])[shown.candidates.values].astype(np.float32)
+
+
+def random(shown: Impressions, seed: int) -> np.ndarray:
+    return (mix(shown.lot, seed) >> 40).astype(np.float32) / 2**24
+
+
+def relevance(shown: Impressions, counts: pa.Table, ranker: Ranker, signals: dict[str, np.ndarray]) -> np.ndarray:
+    """A version's scores. As in the lists, a reader with no history gets the popular articles."""
+    return np.where(shown.cold[shown.candidates.rows], popular(shown, counts), blend(signals, ranker.weights))
+
+
+def plain(shown: Impressions, scores: np.ndarray) -> Ordered:
+    return Ordered(measure.ranks(shown, scores), scores)
+
+
+def balanced(settings: Settings, shown: Impressions, before: Ordered, strength: float) -> Ordered:
+    """After the editors' rules, and balancing of that strength."""
+    traits, rules = ordering.traits(settings, shown.catalogue.table), ordering.rules(settings, strength)
+    return ordering.order(shown.candidates, before.score, before.rank, traits, shown.mood, rules)
+
+
+def of_version(
+    workspace: Workspace, ranker: Ranker, shown: Impressions, night: date, counts: pa.Table, name: str, strength: float
+) -> Ordered:
+    """The ranking `served` or `unbalanced`, or that of one of the version's networks."""
+    signals = ranker.signals(workspace, shown, night, counts)
+    if name in ranker.models:
+        return plain(shown, signals[name])
+    before = plain(shown, relevance(shown, counts, ranker, signals))
+    return balanced(workspace.settings, shown, before, strength if name == SERVED else 0.0)
