@@ -20,7 +20,7 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p build/typed/evenfeed
-	for package in cli dags jobs lake models sql; do ln -sfn ../../../$$package build/typed/evenfeed/$$package; done
+	for package in api cli dags jobs lake models sql; do ln -sfn ../../../$$package build/typed/evenfeed/$$package; done
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p evenfeed
 
 bench: java

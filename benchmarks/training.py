@@ -12,8 +12,8 @@ from benchmarks import peer
 from benchmarks.logs import Logs, Row, seconds
 from evenfeed.jobs import catalogue, measure, spark
 from evenfeed.jobs.arrays import Impressions
+from evenfeed.jobs.fitting import Prepared, prepare, slates
 from evenfeed.jobs.samples import draw
-from evenfeed.jobs.train import Prepared, prepare, slates
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.models.training import Run, batch_size, fit
 

@@ -6,7 +6,7 @@ import typer
 
 from evenfeed.cli import options
 from evenfeed.cli.options import DEFAULT_HOME, Format, Home, OutputFormat, Overrides
-from evenfeed.cli.output import say, show, show_json
+from evenfeed.cli.output import say, show, show_json, show_tables
 
 app = typer.Typer()
 
@@ -31,11 +31,7 @@ def query(
         listed = ([name, one.question, one.usage] for name, one in named.queries().items())
         show(["query", "question", "parameters"], listed, form)
         return
-    result = views.query(options.workspace(home, overrides).lake, *named.resolve(sql, given or []))
-    rows = (
-        row for batch in result.to_batches(10_000) for row in zip(*(c.to_pylist() for c in batch.columns), strict=True)
-    )
-    show(result.column_names, rows, form)
+    show_tables([views.query(options.workspace(home, overrides).lake, *named.resolve(sql, given or []))], form)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Printing results. Headlines and ids are untrusted, so they stay text in terminals and spreadsheets."""
 
 import csv
+import itertools
 import json
 import math
 import re
@@ -8,7 +9,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import date
 from decimal import Decimal
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -16,6 +17,9 @@ from rich.table import Table
 from rich.text import Text
 
 from evenfeed.cli.options import Format
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
@@ -40,6 +44,14 @@ def show(columns: Sequence[str], rows: Iterable[Sequence[Any]], form: Format = F
         writer.writerows([_spreadsheet_cell(value) for value in row] for row in rows)
     else:
         _show_table(columns, rows)
+
+
+def show_tables(parts: Iterable["pa.Table"], form: Format = Format.TABLE) -> None:
+    """Arrow tables, one or more, as one."""
+    first = next(rest := iter(parts))
+    batches = (batch for part in itertools.chain([first], rest) for batch in part.to_batches(10_000))
+    rows = (row for batch in batches for row in zip(*(column.to_pylist() for column in batch.columns), strict=True))
+    show(first.column_names, rows, form)
 
 
 def show_json(value: Any) -> None:

@@ -10,7 +10,7 @@ import typer
 
 from evenfeed.cli import options
 from evenfeed.cli.options import DEFAULT_HOME, Day, Home, Overrides
-from evenfeed.cli.output import say, show
+from evenfeed.cli.output import say, show, show_tables
 from evenfeed.lake.errors import EvenfeedError
 
 if TYPE_CHECKING:
@@ -56,8 +56,10 @@ def ingest(
 
         preview(home, overrides or [], paths or [])
     else:
+        from evenfeed.jobs.ingest.job import require_usable
+
         workspace = options.workspace(home, overrides, create=not retract)
-        _require_usable(_ingest(workspace, paths or [], replace, retract or []))
+        require_usable(_ingest(workspace, paths or [], replace, retract or []))
 
 
 @app.command()
@@ -70,6 +72,7 @@ def run(
     overrides: Overrides = None,
 ) -> None:
     """Ingest, then run every night that is due, oldest first, with no scheduler."""
+    from evenfeed.jobs.ingest.job import require_usable
     from evenfeed.jobs.ingest.sources import find
 
     workspace = options.workspace(home, overrides, create=bool(paths))
@@ -78,9 +81,9 @@ def run(
     if workspace.lake.days("impressions"):
         run_nights(workspace, until)
     else:
-        _require_usable(receipts)
+        require_usable(receipts)
         raise EvenfeedError(f"There are no logs to run on. Name your files, or put them in {workspace.landing}.")
-    _require_usable(receipts)
+    require_usable(receipts)
 
 
 def run_nights(workspace: "Workspace", until: date | None) -> None:
@@ -110,11 +113,6 @@ def _ingest(
     return receipts
 
 
-def _require_usable(receipts: list["Receipt"]) -> None:
-    if unusable := [f"No line of {one.source} could be used. {one.first_reject}." for one in receipts if one.unusable]:
-        raise EvenfeedError("\n".join(unusable))
-
-
 @app.command()
 def check(
     day: Day = None,
@@ -129,8 +127,7 @@ def check(
 
     workspace, day = options.night(home, overrides, day)
     verdict = gate.check(workspace, day) if accept is None else gate.accept(workspace, day, accept, getpass.getuser())
-    rows = workspace.lake.read("quality", [day]).drop_columns("day")
-    show(rows.column_names, (list(row.values()) for row in rows.to_pylist()))
+    show_tables([workspace.lake.read("quality", [day]).drop_columns("day")])
     verdict.require()
     if verdict.accepted:
         say(f"Accepted: {verdict.accepted}")

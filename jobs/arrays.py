@@ -16,7 +16,7 @@ Strings: TypeAlias = pa.Array | pa.ChunkedArray
 
 MISSING = 0
 """The row of a `Catalogue` that stands for every id with no article."""
-# Ranking this many impressions at once takes about half a gigabyte.
+# Ranking this many impressions at once takes one or two gigabytes, most of it for their articles.
 _BLOCK = 50_000
 
 

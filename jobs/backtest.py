@@ -85,7 +85,10 @@ def _rank(workspace: Workspace, shown: Impressions, eve: _Eve) -> tuple[dict[str
     settings = workspace.settings
     versions = dict.fromkeys(filter(None, (eve.champion, eve.newest)))
     able = {version: try_signals(workspace, version, shown, eve.night, eve.counts) for version in versions}
-    scores = {rankings.POPULAR: rankings.popular(shown, eve.counts), rankings.RANDOM: rankings.random(shown, settings.seed)}
+    scores = {
+        rankings.POPULAR: rankings.popular(shown, eve.counts),
+        rankings.RANDOM: rankings.random(shown, settings.seed),
+    }
     stored: dict[str, np.ndarray] = {}
     if eve.newest and (newest := able[eve.newest]):
         stored |= newest[1]

@@ -48,7 +48,8 @@ def forget(workspace: Workspace, user_id: str) -> Forgetting:
         deliveries: set[str] = set()
         rows = {table: count for table in TABLES if (count := _remove(lake, table, user_id, deliveries))}
         _renew_export(workspace)
-        lake.replace_folder(lake.checkpoints, None)
+        for working in (lake.checkpoints, lake.experiments):
+            lake.replace_folder(working, None)
         try:
             versions = erase_reader(lake, user_id)
         finally:

@@ -44,7 +44,7 @@ def run_due(workspace: Workspace, until: date | None = None) -> Iterator[tuple[d
             log.warning("%s", error)
     # A day that was mended after its lists went out still gives the nights after it a model.
     if days and (mended := retraining.newest_due(workspace, since=days[0])) and mended <= days[-1]:
-        _retrain(workspace, mended)
+        retrain(workspace, mended)
         log.info("%s: the published lists stay. To write them with the new champion, run `evenfeed score`", mended)
         yield mended, review(workspace, mended)
 
@@ -57,7 +57,7 @@ def run_night(workspace: Workspace, day: date) -> Path:
     # An interrupted night that already published its lists must not train, and so change them.
     elif not is_published(workspace, day):
         try:
-            _retrain(workspace, day)
+            retrain(workspace, day)
         except Exception:
             log.warning("%s: training failed, so the current champion writes the lists", day)
             retraining.record(workspace, day, "failed")
@@ -68,7 +68,7 @@ def run_night(workspace: Workspace, day: date) -> Path:
     return review(workspace, day)
 
 
-def _retrain(workspace: Workspace, day: date) -> None:
+def retrain(workspace: Workspace, day: date) -> None:
     from evenfeed.jobs.promote import promote
     from evenfeed.jobs.samples import build_samples
     from evenfeed.jobs.train import train

@@ -1,7 +1,5 @@
 """The rankings of logged impressions that backtests, predictions and experiments share."""
 
-from datetime import date
-
 import numpy as np
 import pyarrow as pa
 
@@ -10,7 +8,6 @@ from evenfeed.jobs.arrays import Impressions, mix
 from evenfeed.jobs.ordering import Ordered
 from evenfeed.jobs.ranker import Ranker, blend
 from evenfeed.jobs.settings import Settings
-from evenfeed.jobs.workspace import Workspace
 
 SERVED, UNBALANCED, POPULAR, RANDOM = "served", "unbalanced", "popular", "random"
 
@@ -36,14 +33,3 @@ def balanced(settings: Settings, shown: Impressions, before: Ordered, strength: 
     """After the editors' rules, and balancing of that strength."""
     traits, rules = ordering.traits(settings, shown.catalogue.table), ordering.rules(settings, strength)
     return ordering.order(shown.candidates, before.score, before.rank, traits, shown.mood, rules)
-
-
-def of_version(
-    workspace: Workspace, ranker: Ranker, shown: Impressions, night: date, counts: pa.Table, name: str, strength: float
-) -> Ordered:
-    """The ranking `served` or `unbalanced`, or that of one of the version's networks."""
-    signals = ranker.signals(workspace, shown, night, counts)
-    if name in ranker.models:
-        return plain(shown, signals[name])
-    before = plain(shown, relevance(shown, counts, ranker, signals))
-    return balanced(workspace.settings, shown, before, strength if name == SERVED else 0.0)

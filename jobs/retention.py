@@ -121,5 +121,7 @@ def prune(workspace: Workspace) -> Plan:
         for kind, versions in found.versions.items():
             for version in versions:
                 Versions(lake, kind).remove(version)
+        if "impressions" in found.days:  # an experiment may hold a copy of them
+            lake.replace_folder(lake.experiments, None)
         lake.sweep(at_once=True)
     return found

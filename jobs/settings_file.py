@@ -18,7 +18,7 @@ Tree = dict[str, Any]
 
 def load(path: Path, overrides: Sequence[str] = ()) -> Settings:
     """Defaults, under the preset, under the file (if there is one), under the overrides."""
-    given = _merge(_read(path), _parse_overrides(overrides))
+    given = _merge(read(path), _parse_overrides(overrides))
     if given.get("preset") == "paper":
         given = _merge(PAPER, given)
     try:
@@ -59,7 +59,7 @@ def _toml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _read(path: Path) -> Tree:
+def read(path: Path) -> Tree:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.exists() else {}
     except ValueError as error:

@@ -7,6 +7,7 @@ import threading
 from datetime import date
 from pathlib import Path
 
+import psutil
 import pyarrow as pa
 from pyspark import SparkConf, SparkContext
 from pyspark.java_gateway import launch_gateway
@@ -23,7 +24,8 @@ from evenfeed.lake.store import Days
 _CONF = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
-    "spark.driver.memory": "3g",
+    # Java keeps what it has once used. A gigabyte a core suffices, and two cores must share 8 GB with training.
+    "spark.driver.memory": f"{max(2, min(os.cpu_count() or 1, psutil.virtual_memory().total // 2**32))}g",
     "spark.driver.defaultJavaOptions": (
         f"-XX:+UseParallelGC '-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}'"
     ),

@@ -28,7 +28,7 @@ class Split:
         return (ds.field("time") >= self.train_from) & (ds.field("time") <= self.train_until)
 
 
-def split(workspace: Workspace, night: date) -> Split | None:
+def split(workspace: Workspace, night: date, holdouts: int = 2) -> Split | None:
     """None if the window's passed days hold no impression with both a click and an unclicked article."""
     settings = workspace.settings.train
     days = gate.passed_days(workspace, window(night, settings.window_days))
@@ -40,7 +40,7 @@ def split(workspace: Workspace, night: date) -> Split | None:
     if not len(times):
         return None
     held = min(int(len(times) * settings.holdout_share), settings.max_holdout)
-    last = len(times) - 2 * held - 1
+    last = len(times) - holdouts * held - 1
     fitting = int((np.cumsum(usable["n"].to_numpy()[last::-1]) <= settings.max_clicks).sum())
     return Split(days, *(times[at].as_py() for at in (last + 1 - max(fitting, 1), last, last + held)))
 

@@ -61,6 +61,10 @@ class Workspace:
         return self.home / "export"
 
     @property
+    def experiments(self) -> Path:
+        return self.home / "experiments"
+
+    @property
     def registry(self) -> Registry:
         return Registry(self.lake)
 

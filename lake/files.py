@@ -3,6 +3,8 @@
 import ctypes
 import errno
 import fcntl
+import hashlib
+import json
 import logging
 import os
 import re
@@ -86,6 +88,11 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
 def write_text(path: Path, text: str, mode: int = 0o666) -> None:
     with replacing(path, mode) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def named_for(inputs: object) -> str:
+    """A name for a folder that only the same inputs find again."""
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:

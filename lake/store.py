@@ -43,6 +43,8 @@ class Lake:
         self.root = root
         self.pending = root / "_pending"
         self.checkpoints = root / "checkpoints"
+        self.experiments = root / "experiments"
+        self.title_vectors = root / "title_vectors"
         self._format = root / "format.json"
         self._staging = root / "_staging"
         check_format(self._description()["version"], root)

@@ -13,7 +13,7 @@ class TitleVectors:
 
     def __init__(self, lake: Lake, encoder: str) -> None:
         self._lake = lake
-        self._folder = lake.root / "title_vectors" / encoder
+        self._folder = lake.title_vectors / encoder
 
     def find(self, titles: pa.Array) -> list[tuple[np.ndarray, np.ndarray]]:
         """Batches of places in `titles`, which are distinct, with the vectors stored for them."""

@@ -1,7 +1,7 @@
 """The sizes and training settings of a network."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 
 def _setting(default: Any, description: str, **limits: float) -> Any:
@@ -42,10 +42,29 @@ class SentiRecConfig(NrmsConfig):
 @dataclass(frozen=True)
 class LsturConfig(NetworkConfig):
     word_batch_growth: int = _setting(1, "That limit on words, where large batches cost LSTUR accuracy.", ge=1)
-    filters: int = _setting(64, "Convolution filters over a title.", ge=2, multiple_of=2)
+    filters: int = _setting(64, "Convolution filters over a title, or the size of its LSTM.", ge=2)
     window: int = _setting(3, "Words that a filter reads.", ge=1)
     topic_size: int = _setting(32, "Size of the category vector, and of the subcategory vector.", ge=0)
     user_masking: float = _setting(0.5, "Chance that a reader's id vector is zeroed in training.", ge=0, le=1)
+    attention_size: int = _setting(64, "Hidden size of additive attention, where a part has it.", ge=1)
+    title_layer: Literal["cnn", "lstm"] = _setting("cnn", 'What reads a title\'s words: "cnn" or "lstm".')
+    title_pooling: Literal["attention", "additive", "mean", "max"] = _setting(
+        "attention", 'What merges those words: "attention", NRMS\'s "additive" attention, "mean" or "max".'
+    )
+    category: bool = _setting(True, "Join the category's vector to that of the words.")
+    subcategory: bool = _setting(True, "Join the subcategory's too.")
+    history: Literal["gru", "lstm", "attention", "mean", "max", "none"] = _setting(
+        "gru", 'What reads the recent clicks: "gru", "lstm", "attention", "mean", "max" or "none".'
+    )
+    long_term: bool = _setting(True, "Learn a vector for each reader's id.")
+
+    def __post_init__(self) -> None:
+        if self.history == "none" and not self.long_term:
+            raise ValueError('leaves nothing to describe a reader: history = "none" needs long_term = true')
+
+    @property
+    def topic_sizes(self) -> tuple[int, int]:
+        return self.topic_size * self.category, self.topic_size * self.subcategory
 
 
 _SENTIREC_PAPER = {
@@ -68,6 +87,7 @@ PAPER: dict[str, dict[str, Any]] = {
         "word_size": 200,
         "filters": 300,
         "topic_size": 50,
+        "attention_size": 200,
         "batch_size": 400,
         "batch_growth": 1,
         "learning_rate": 0.01,

@@ -1,26 +1,69 @@
-"""LSTUR (An et al., ACL 2019): a GRU over recent clicks, and a vector of lasting interests for each reader."""
+"""LSTUR (An et al., ACL 2019): a GRU over recent clicks, and a vector of lasting interests for each reader.
+
+Its settings choose each part, which gives the paper's ablations. The papers' baselines are other choices of parts.
+"""
+
+from dataclasses import replace
+
+from torch import nn
 
 from evenfeed.models.config import LsturConfig
-from evenfeed.models.layers import ConvolutionPool
 from evenfeed.models.network import Network
-from evenfeed.models.news import SentenceTitles, Sizes, WithTopics, WordTitles
-from evenfeed.models.reader import Anchored, LongAndShort
+from evenfeed.models.news import SentenceTitles, Sizes, Views, WithTopics, WordTitles
+from evenfeed.models.pools import ConvolutionPool, LstmPool, Pool
+from evenfeed.models.precision import Linear
+from evenfeed.models.reader import Anchored, History, LongAndShort, ShortTerm
+from evenfeed.models.recurrence import Gru, Lstm
 
 
 def lstur_ini(config: LsturConfig, sizes: Sizes) -> Network:
-    return _lstur(config, sizes, joined=False)
+    return _assemble(config, sizes)
 
 
 def lstur_con(config: LsturConfig, sizes: Sizes) -> Network:
-    return _lstur(config, sizes, joined=True)
+    return _assemble(config, sizes, joined=True)
 
 
-def _lstur(config: LsturConfig, sizes: Sizes, joined: bool) -> Network:
-    def reader(news_size: int) -> LongAndShort:
-        return LongAndShort(news_size, config.filters + 2 * config.topic_size, sizes.users, config.user_masking, joined)
+def cnn(config: LsturConfig, sizes: Sizes) -> Network:
+    """Kim (2014): the strongest features of a convolution, over a title and then over the history."""
+    titles = replace(config, title_layer="cnn", title_pooling="max", category=False, subcategory=False)
+    return _assemble(replace(titles, history="max", long_term=False), sizes)
+
+
+def gru(config: LsturConfig, sizes: Sizes) -> Network:
+    """After Okura et al. (2017): a GRU over bags of words, which clicks train in place of an autoencoder."""
+    titles = replace(config, title_layer="cnn", window=1, title_pooling="mean", category=False, subcategory=False)
+    return _assemble(replace(titles, history="gru", long_term=False), sizes)
+
+
+def naml(config: LsturConfig, sizes: Sizes) -> Network:
+    """Wu et al. (IJCAI 2019), without the body: attention over words, over views and over the history."""
+    parts = replace(config, title_layer="cnn", title_pooling="additive", history="attention", long_term=False)
+    return _assemble(parts, sizes, topics=Views)
+
+
+def _assemble(
+    config: LsturConfig, sizes: Sizes, joined: bool = False, topics: type[WithTopics] = WithTopics
+) -> Network:
+    def reader(news_size: int, size: int) -> LongAndShort | ShortTerm:
+        history = _history(config, news_size, size // 2 if joined and config.long_term else size)
+        if history and not config.long_term:
+            return ShortTerm(history)
+        return LongAndShort(history, size, sizes.users, config.user_masking)
 
     if not sizes.words:
-        return Network(config, SentenceTitles(sizes, config), Anchored(reader(sizes.title_size), sizes.title_size))
-    pool = ConvolutionPool(sizes.title_size, config.filters, config.window, config.dropout)
-    news = WithTopics(WordTitles(sizes, pool, config.dropout), sizes, config.topic_size, config.dropout)
-    return Network(config, news, reader(news.size))
+        news = SentenceTitles(sizes, config)
+        return Network(config, news, Anchored(reader(news.size, config.filters + sum(config.topic_sizes)), news.size))
+    layer = ConvolutionPool if config.title_layer == "cnn" else LstmPool
+    titles = WordTitles(sizes, layer(sizes.title_size, config, config.title_pooling), config.dropout)
+    articles = topics(titles, sizes, config)
+    return Network(config, articles, reader(articles.size, articles.size))
+
+
+def _history(config: LsturConfig, news_size: int, size: int) -> History | None:
+    if config.history == "none":
+        return None
+    if config.history in ("gru", "lstm"):
+        return (Gru if config.history == "gru" else Lstm)(news_size, size)
+    project = nn.Identity() if news_size == size else Linear(news_size, size, bias=False)
+    return Pool(project, size, "additive" if config.history == "attention" else config.history, config.attention_size)

@@ -20,7 +20,7 @@ from evenfeed.models.news import Sizes
 from evenfeed.models.ragged import Ragged
 from evenfeed.models.sentences import Encoder
 from evenfeed.models.vocabulary import Vocabulary
-from evenfeed.models.words import Words, tokenize
+from evenfeed.models.words import Words, pieces, tokenize
 from evenfeed.models.zoo import NETWORKS
 
 
@@ -80,6 +80,15 @@ class Model:
             tokens = tokenize(self.titles, texts.title, self.network.config.title_length)
         categories = self.categories.index(texts.category), self.subcategories.index(texts.subcategory)
         return Articles(tokens, texts.vectors, *categories, texts.sentiment)
+
+    def shading(self, texts: Texts) -> list[list[tuple[str, float]]]:
+        """Each title in pieces, with each piece's share of the attention. Empty if the network does not weigh words."""
+        articles = self.articles(texts)
+        weights = self.network.word_attention(articles)
+        if weights is None or isinstance(self.titles, Encoder):
+            return []
+        shares = np.split(weights, articles.tokens.offsets[1:-1])
+        return [pieces(self.titles, title, one.tolist()) for title, one in zip(texts.title, shares, strict=True)]
 
     def start_from(self, other: "Model") -> bool:
         """Take over what `other` learned, row by row where vocabularies differ. False if it has another shape."""

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from evenfeed.models.config import NetworkConfig
 from evenfeed.models.data import Articles, Clicks, Readers, Slates
 from evenfeed.models.layers import gather, tensor
-from evenfeed.models.news import SentenceTitles, WithTopics, WordTitles
+from evenfeed.models.news import NewsEncoder, SentenceTitles, WordTitles
 from evenfeed.models.ragged import Ragged
 from evenfeed.models.reader import ReaderEncoder
 
@@ -19,9 +19,7 @@ _BLOCK = 512
 class Network(nn.Module):
     """A news encoder and a reader encoder. An article's score is the dot product of their two vectors."""
 
-    def __init__(
-        self, config: NetworkConfig, news: WordTitles | WithTopics | SentenceTitles, reader: ReaderEncoder
-    ) -> None:
+    def __init__(self, config: NetworkConfig, news: NewsEncoder, reader: ReaderEncoder) -> None:
         super().__init__()
         self.config = config
         self.news = news
@@ -61,6 +59,12 @@ class Network(nn.Module):
         for block in _blocks(readers.history.lengths):
             vectors[tensor(block, news)] = self.reader(news, projected, readers.take(block))
         return vectors
+
+    @torch.no_grad()
+    def word_attention(self, articles: Articles) -> np.ndarray | None:
+        """Each token's share of its title's attention. None if the network does not weigh words."""
+        titles = next((part for part in self.eval().modules() if isinstance(part, WordTitles)), None)
+        return titles.attention(articles).cpu().numpy() if titles and titles.pool.attention else None
 
     def score(self, slates: Slates) -> Ragged:
         """Every candidate's score."""

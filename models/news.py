@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evenfeed.models.config import NetworkConfig
+from evenfeed.models.config import LsturConfig, NetworkConfig
 from evenfeed.models.data import Articles
-from evenfeed.models.layers import ConvolutionPool, Dropout, SelfAttentionPool, lookup_table, tensor
+from evenfeed.models.layers import Dropout, lookup_table, tensor
+from evenfeed.models.pools import Pool
 from evenfeed.models.precision import Linear
+from evenfeed.models.ragged import Ragged
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Sizes:
 class WordTitles(nn.Module):
     """Word vectors, then a layer that pools each title's words into one vector."""
 
-    def __init__(self, sizes: Sizes, pool: SelfAttentionPool | ConvolutionPool, dropout: float) -> None:
+    def __init__(self, sizes: Sizes, pool: Pool, dropout: float) -> None:
         super().__init__()
         self.words = nn.Embedding(sizes.words, sizes.title_size, sparse=True)
         nn.init.normal_(self.words.weight, std=0.1)
@@ -37,28 +39,53 @@ class WordTitles(nn.Module):
         self.pool = pool
         self.size = pool.size
 
-    def forward(self, articles: Articles) -> Tensor:
+    def _projected(self, articles: Articles) -> tuple[Tensor, Ragged]:
         distinct, word = np.unique(articles.tokens.values, return_inverse=True)
         vectors = self.dropout(self.words(tensor(distinct, self.words.weight)))
-        return self.pool(self.pool.project(vectors), articles.tokens.with_values(word))
+        return self.pool.project(vectors), articles.tokens.with_values(word)
+
+    def forward(self, articles: Articles) -> Tensor:
+        return self.pool(*self._projected(articles))
+
+    def attention(self, articles: Articles) -> Tensor:
+        return self.pool.weights(*self.pool.context(*self._projected(articles)))
 
 
 class WithTopics(nn.Module):
-    """A title's vector, joined with those of its category and subcategory."""
+    """A title's vector, joined with those of its category and subcategory. One that is left out has size 0."""
 
-    def __init__(self, titles: WordTitles, sizes: Sizes, topic_size: int, dropout: float) -> None:
+    def __init__(self, titles: WordTitles, sizes: Sizes, config: LsturConfig) -> None:
         super().__init__()
         self.titles = titles
-        self.categories = lookup_table(sizes.categories, topic_size, std=0.1)
-        self.subcategories = lookup_table(sizes.subcategories, topic_size, std=0.1)
-        self.dropout = Dropout(dropout)
-        self.size = titles.size + 2 * topic_size
+        self.categories = lookup_table(sizes.categories, config.topic_sizes[0], std=0.1)
+        self.subcategories = lookup_table(sizes.subcategories, config.topic_sizes[1], std=0.1)
+        self.dropout = Dropout(config.dropout)
+        self.size = titles.size + sum(config.topic_sizes)
 
-    def forward(self, articles: Articles) -> Tensor:
+    def parts(self, articles: Articles) -> list[Tensor]:
         title = self.titles(articles)
         category = self.categories(tensor(articles.category, title))
         subcategory = self.subcategories(tensor(articles.subcategory, title))
-        return torch.cat([title, self.dropout(category), self.dropout(subcategory)], dim=1)
+        return [title, self.dropout(category), self.dropout(subcategory)]
+
+    def forward(self, articles: Articles) -> Tensor:
+        return torch.cat(self.parts(articles), dim=1)
+
+
+class Views(WithTopics):
+    """NAML's encoder: each topic vector is raised to the title's size, and attention merges these views."""
+
+    def __init__(self, titles: WordTitles, sizes: Sizes, config: LsturConfig) -> None:
+        super().__init__(titles, sizes, config)
+        self.size = titles.size
+        self.raised = nn.ModuleList(Linear(size, self.size) for size in config.topic_sizes if size)
+        self.views = Pool(nn.Identity(), self.size, "additive", config.attention_size)
+
+    def forward(self, articles: Articles) -> Tensor:
+        title, *topics = (part for part in self.parts(articles) if part.shape[1])
+        views = torch.stack([title, *(up(topic).relu() for up, topic in zip(self.raised, topics, strict=True))], dim=1)
+        count, each = views.shape[:2]
+        return self.views(views.flatten(0, 1), Ragged.from_lengths(np.arange(count * each), np.full(count, each)))
 
 
 class SentenceTitles(nn.Module):
@@ -85,3 +112,6 @@ class SentenceTitles(nn.Module):
         vector = vector + self.subcategories(tensor(articles.subcategory, vector))
         scale = self.size**0.5  # gives the adapter inputs of about unit variance
         return F.normalize(vector + self.adapter(vector * scale) / scale, dim=1)
+
+
+NewsEncoder = WordTitles | WithTopics | SentenceTitles

@@ -8,17 +8,21 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evenfeed.models.data import UNKNOWN, Readers
-from evenfeed.models.layers import SelfAttentionPool, lookup_table, tensor
-from evenfeed.models.recurrence import Recurrence
+from evenfeed.models.layers import lookup_table, tensor
+from evenfeed.models.pools import Pool
+from evenfeed.models.recurrence import Gru, Lstm
 
 # Scores are this many times a cosine. Chosen with the pre-training loss, whose temperature it is.
 _COSINE_SCALE = 5.0
 
+History = Pool | Gru | Lstm
+"""What reads a reader's recent clicks."""
 
-class Attentive(nn.Module):
-    """Self-attention over the history. A reader with none is all zeros."""
 
-    def __init__(self, pool: SelfAttentionPool) -> None:
+class ShortTerm(nn.Module):
+    """The history alone. A reader with none is all zeros."""
+
+    def __init__(self, pool: History) -> None:
         super().__init__()
         self.pool = pool
         self.size = pool.size
@@ -27,18 +31,19 @@ class Attentive(nn.Module):
         return self.pool.project(news)
 
     def forward(self, news: Tensor, projected: Tensor, readers: Readers) -> Tensor:
-        return self.pool(projected, readers.history)
+        return self.pool(projected, readers.history, news.new_zeros(len(readers), self.size))
 
 
 class LongAndShort(nn.Module):
-    """A GRU over the history, and a vector for the reader's id. It starts the GRU, or is `joined` to its result."""
+    """A vector for the reader's id. It starts what reads the history, or is joined to a smaller one's result."""
 
-    def __init__(self, news_size: int, size: int, users: int, masking: float, joined: bool) -> None:
+    def __init__(self, history: History | None, size: int, users: int, masking: float) -> None:
         super().__init__()
-        self.size, self.masking, self.joined = size, masking, joined
-        self.history = Recurrence(news_size, size // 2 if joined else size)
+        self.history, self.size, self.masking = history, size, masking
+        self.joined = history.size if history and history.size < size else 0
+        """The size of the part that the id vector is joined to."""
         # A reader with few clicks should stay near the unknown reader, who is all zeros.
-        self.users = lookup_table(users, self.history.size, std=0.001, sparse=True)
+        self.users = lookup_table(users, size - self.joined, std=0.001, sparse=True)
 
     def long_term(self, readers: Readers) -> Tensor:
         """The id vectors. Training zeroes whole vectors at random, without rescaling the rest (LSTUR, eq. 6)."""
@@ -48,13 +53,16 @@ class LongAndShort(nn.Module):
         return self.users(user)
 
     def project(self, news: Tensor) -> Tensor:
-        return self.history.project(news)
+        return self.history.project(news) if self.history else news
 
     def forward(self, news: Tensor, projected: Tensor, readers: Readers) -> Tensor:
         long_term = self.long_term(readers)
+        if not self.history:
+            return long_term
         if not self.joined:
             return self.history(projected, readers.history, long_term)
-        return torch.cat([self.history(projected, readers.history, torch.zeros_like(long_term)), long_term], dim=1)
+        short_term = self.history(projected, readers.history, news.new_zeros(len(readers), self.joined))
+        return torch.cat([short_term, long_term], dim=1)
 
 
 class Anchored(nn.Module):
@@ -63,7 +71,7 @@ class Anchored(nn.Module):
     So an untrained network already ranks by similarity of sentence vectors, and few clicks cannot spoil that.
     """
 
-    def __init__(self, inner: Attentive | LongAndShort, size: int) -> None:
+    def __init__(self, inner: ShortTerm | LongAndShort, size: int) -> None:
         super().__init__()
         self.inner = inner
         self.size = size
@@ -81,4 +89,4 @@ class Anchored(nn.Module):
         return _COSINE_SCALE * F.normalize(vector, dim=1, eps=0.1)
 
 
-ReaderEncoder = Attentive | LongAndShort | Anchored
+ReaderEncoder = ShortTerm | LongAndShort | Anchored

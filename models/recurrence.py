@@ -1,4 +1,4 @@
-"""A GRU over ragged rows.
+"""A GRU and an LSTM over ragged rows. Both read oldest to newest, and stop at a row's true length.
 
 `nn.GRU` multiplies every entry by its input weights, and adds to its weights' gradient at each step. This one
 multiplies each distinct article once, and takes that gradient in one product.
@@ -16,8 +16,41 @@ from evenfeed.models.precision import Linear
 from evenfeed.models.ragged import Ragged
 
 
-class Recurrence(nn.Module):
-    """Reads each row oldest to newest, and stops at its true length. The gates are those of `nn.GRU`."""
+def _by_step(rows: Ragged) -> tuple[np.ndarray, np.ndarray, list[int]]:
+    """The rows from the longest down; the entries' places, step by step in that order; and how many each step has."""
+    order = np.argsort(-rows.lengths, kind="stable")
+    ordered = rows.with_values(np.arange(len(rows.values))).take(order)
+    return order, ordered.values[np.argsort(ordered.positions, kind="stable")], np.bincount(ordered.positions).tolist()
+
+
+def lstm_states(projected: Tensor, rows: Ragged, start: Tensor, hidden: Linear) -> tuple[Tensor, Ragged]:
+    """The state after every entry, and each row's places among those states. The gates are those of `nn.LSTM`."""
+    order, entries, counts = _by_step(rows)
+    state, cell, states = gather(start, order), torch.zeros_like(start), []
+    for inputs in gather(projected, rows.values[entries]).split(counts):
+        enter, keep, proposal, show = (inputs + hidden(state[: len(inputs)])).chunk(4, dim=1)
+        cell = keep.sigmoid() * cell[: len(inputs)] + enter.sigmoid() * proposal.tanh()
+        states.append(state := show.sigmoid() * cell.tanh())
+    return torch.cat(states), rows.with_values(np.argsort(entries))
+
+
+class Lstm(nn.Module):
+    def __init__(self, input_size: int, size: int) -> None:
+        super().__init__()
+        self.size = size
+        self.project = Linear(input_size, 4 * size)
+        self.hidden = Linear(size, 4 * size, bias=False)
+
+    def forward(self, projected: Tensor, rows: Ragged, start: Tensor) -> Tensor:  # -> [rows, size]
+        """The last state of each row. An empty row keeps its `start`."""
+        if not len(rows.values):
+            return start
+        states, places = lstm_states(projected, rows, start, self.hidden)
+        return start.index_copy(0, tensor(np.flatnonzero(rows.lengths), start), gather(states, places.latest(1).values))
+
+
+class Gru(nn.Module):
+    """The gates are those of `nn.GRU`."""
 
     def __init__(self, input_size: int, size: int) -> None:
         super().__init__()
@@ -29,10 +62,8 @@ class Recurrence(nn.Module):
         """The last state of each row. An empty row keeps its `start`."""
         if not len(rows.values):
             return start
-        order = np.argsort(-rows.lengths, kind="stable")
-        ordered = rows.take(order)
-        by_step = ordered.values[np.argsort(ordered.positions, kind="stable")]
-        counts = np.bincount(ordered.positions).tolist()
+        order, places, counts = _by_step(rows)
+        by_step = rows.values[places]
         arguments = gather(start, order), self.hidden.weight, self.hidden.bias
         if torch.is_grad_enabled():
             last = _Steps.apply(gather(projected, by_step), counts, *arguments)

@@ -5,10 +5,11 @@ from torch import Tensor, nn
 
 from evenfeed.models.config import NrmsConfig, SentiRecConfig
 from evenfeed.models.data import Clicks
-from evenfeed.models.layers import SelfAttentionPool, tensor
+from evenfeed.models.layers import tensor
 from evenfeed.models.network import Network
 from evenfeed.models.news import SentenceTitles, Sizes, WordTitles
-from evenfeed.models.reader import Anchored, Attentive
+from evenfeed.models.pools import SelfAttentionPool
+from evenfeed.models.reader import Anchored, ShortTerm
 
 
 class Nrms(Network):
@@ -18,9 +19,9 @@ class Nrms(Network):
 
         if sizes.words:
             titles = WordTitles(sizes, pool(sizes.title_size, config.dropout), config.dropout)
-            super().__init__(config, titles, Attentive(pool(titles.size, 0.0)))
+            super().__init__(config, titles, ShortTerm(pool(titles.size, 0.0)))
         else:
-            reader = Anchored(Attentive(pool(sizes.title_size, 0.0)), sizes.title_size)
+            reader = Anchored(ShortTerm(pool(sizes.title_size, 0.0)), sizes.title_size)
             super().__init__(config, SentenceTitles(sizes, config), reader)
 
 

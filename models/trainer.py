@@ -59,15 +59,17 @@ class Trainer:
         rng = np.random.default_rng([self.seed, len(self.finished)])
         torch.manual_seed(int(rng.integers(2**62)) + distributed.rank())
         self.network.train()
-        losses = []
+        # A list of the losses would scatter small blocks through the heap, which then grows by gigabytes.
+        total, steps = next(self.network.parameters()).new_zeros(()), 0
         for batch in batches(rng):
             loss = self.objective(batch)
             loss.backward()
             for optimiser in self.optimisers:
                 optimiser.step()
                 optimiser.zero_grad()
-            losses.append(loss.detach())
-        return distributed.agree(torch.stack(losses).mean().item())
+            total += loss.detach()
+            steps += 1
+        return distributed.agree(total.item() / steps)
 
     def record(self, outcome: Any, is_best: bool = False) -> None:
         self.finished.append(outcome)

@@ -1,9 +1,10 @@
 """Tokenizers and the word vectors that training starts from."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -47,6 +48,19 @@ def tokenize(tokenizer: Tokenizer, titles: Sequence[str], limit: int) -> Ragged:
     """The first `limit` tokens of each title. A title with none gets one unknown token."""
     encodings = tokenizer.encode_batch_fast(list(titles), add_special_tokens=False)
     return Ragged.from_lists(encoding.ids[:limit] or [UNKNOWN] for encoding in encodings)
+
+
+def pieces(tokenizer: Tokenizer, title: str, weights: Sequence[float]) -> list[tuple[str, float]]:
+    """The title as typed, cut into words and what lies between them. A word has the summed weights of its tokens."""
+    encoding, totals = tokenizer.encode(title, add_special_tokens=False), defaultdict[Any, float](float)
+    for word, weight in zip(encoding.word_ids, weights, strict=False):  # a long title has more words than weights
+        totals[word] += weight
+    found, at = [], 0
+    for word, total in totals.items():
+        start, end = encoding.word_to_chars(word) or (at, at)
+        found += [(title[at:start], 0.0), (title[max(at, start) : end], total)]
+        at = end
+    return [piece for piece in [*found, (title[at:], 0.0)] if piece[0]]
 
 
 def _word_tokenizer(words: Iterable[str]) -> Tokenizer:

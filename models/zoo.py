@@ -19,4 +19,7 @@ NETWORKS = {
     "nrms": Entry("evenfeed.models.sentirec:Nrms", NrmsConfig, "nrms"),
     "lstur-ini": Entry("evenfeed.models.lstur:lstur_ini", LsturConfig, "lstur"),
     "lstur-con": Entry("evenfeed.models.lstur:lstur_con", LsturConfig, "lstur"),
+    "naml": Entry("evenfeed.models.lstur:naml", LsturConfig, "lstur"),
+    "cnn": Entry("evenfeed.models.lstur:cnn", LsturConfig, "lstur"),
+    "gru": Entry("evenfeed.models.lstur:gru", LsturConfig, "lstur"),
 }

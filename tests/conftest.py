@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 from support import DAYS, FLAGS, HOSTILE, SMALL, article, cli, write
 
 from evenfeed.jobs import spark as spark_jobs
@@ -58,3 +59,11 @@ def site(tmp_path_factory, logs, spark):
 @pytest.fixture
 def copy(site, tmp_path):
     return Workspace.open(shutil.copytree(site.home, tmp_path / "copy"), SMALL)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium or Chrome on PATH")
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])

@@ -5,9 +5,10 @@ import math
 import torch
 from torch.nn import functional as F
 
-from evenfeed.models.layers import SelfAttentionPool
-from evenfeed.models.news import WithTopics, WordTitles
-from evenfeed.models.reader import Anchored, Attentive
+from evenfeed.models.news import Views, WithTopics, WordTitles
+from evenfeed.models.pools import ConvolutionPool, LstmPool, SelfAttentionPool
+from evenfeed.models.reader import Anchored, ShortTerm
+from evenfeed.models.recurrence import Gru, Lstm
 from evenfeed.models.sentirec import SentiRec
 
 
@@ -15,24 +16,40 @@ def row(ragged, at):
     return ragged.values[ragged.offsets[at] : ragged.offsets[at + 1]].tolist()
 
 
-def self_attention_pool(layer, x):
-    query, key, value = (x @ weight.T for weight in layer.project.weight.chunk(3))
-    heads = [
-        torch.softmax(q @ k.T / math.sqrt(q.shape[1]), dim=1) @ v
-        for q, k, v in zip(*(part.chunk(layer.heads, dim=1) for part in (query, key, value)), strict=True)
-    ]
-    context = torch.cat(heads, dim=1)
-    return torch.softmax(layer.attention(context)[:, 0], dim=0) @ context
+def lstm_states(layer, x, state):
+    cell, states = torch.zeros_like(state), []
+    for entry in x:
+        i, f, g, o = (layer.project.weight @ entry + layer.project.bias + layer.hidden.weight @ state).chunk(4)
+        cell = torch.sigmoid(f) * cell + torch.sigmoid(i) * torch.tanh(g)
+        states.append(state := torch.sigmoid(o) * torch.tanh(cell))
+    return torch.stack(states)
+
+
+def in_context(layer, x):
+    if isinstance(layer, SelfAttentionPool):
+        query, key, value = (x @ weight.T for weight in layer.project.weight.chunk(3))
+        heads = [
+            torch.softmax(q @ k.T / math.sqrt(q.shape[1]), dim=1) @ v
+            for q, k, v in zip(*(part.chunk(layer.heads, dim=1) for part in (query, key, value)), strict=True)
+        ]
+        return torch.cat(heads, dim=1)
+    if isinstance(layer, ConvolutionPool):
+        kernel = layer.project.weight.view(layer.window, layer.size, -1).permute(1, 2, 0)
+        return F.relu(F.conv1d(x.T[None], kernel, layer.bias, padding=layer.window // 2))[0].T
+    return lstm_states(layer, x, x.new_zeros(layer.size)) if isinstance(layer, LstmPool) else layer.project(x)
+
+
+def pooled(layer, x):
+    context = in_context(layer, x)
+    if layer.merge in ("mean", "max"):
+        return context.mean(dim=0) if layer.merge == "mean" else context.max(dim=0).values
+    logits = torch.tanh(context @ layer.attention[0].weight.T + layer.attention[0].bias)
+    logits = logits @ layer.attention[2].weight[0] if layer.merge == "additive" else logits[:, 0]
+    return torch.softmax(logits, dim=0) @ context
 
 
 def title_vector(titles, articles, at):
-    words, pool = titles.words.weight[row(articles.tokens, at)], titles.pool
-    if isinstance(pool, SelfAttentionPool):
-        return self_attention_pool(pool, words)
-    kernel = pool.project.weight.view(pool.window, pool.size, -1).permute(1, 2, 0)
-    context = F.relu(F.conv1d(words.T[None], kernel, pool.bias, padding=pool.window // 2))[0].T
-    attention = pool.attention[0]
-    return torch.softmax(torch.tanh(context @ attention.weight[0] + attention.bias), dim=0) @ context
+    return pooled(titles.pool, titles.words.weight[row(articles.tokens, at)])
 
 
 def news_vector(network, articles, at):
@@ -40,6 +57,9 @@ def news_vector(network, articles, at):
     if isinstance(news, WordTitles):
         return title_vector(news, articles, at)
     topics = known(news.categories, articles.category[at]), known(news.subcategories, articles.subcategory[at])
+    if isinstance(news, Views):
+        raised = [F.relu(up(topic)) for up, topic in zip(news.raised, filter(len, topics), strict=True)]
+        return pooled(news.views, torch.stack([title_vector(news.titles, articles, at), *raised]))
     if isinstance(news, WithTopics):
         return torch.cat([title_vector(news.titles, articles, at), *topics])
     centred = torch.from_numpy(articles.vectors[at]).double() - news.centre
@@ -52,23 +72,34 @@ def known(table, index):
     return table.weight[index] if index else torch.zeros_like(table.weight[0])
 
 
+def read(layer, history, state):
+    if isinstance(layer, Gru):
+        for news in history:
+            x_r, x_z, x_n = (layer.project.weight @ news + layer.project.bias).chunk(3)
+            h_r, h_z, h_n = (layer.hidden.weight @ state + layer.hidden.bias).chunk(3)
+            keep = torch.sigmoid(x_z + h_z)
+            state = keep * state + (1 - keep) * torch.tanh(x_n + torch.sigmoid(x_r + h_r) * h_n)
+        return state
+    if layer is None or not history:
+        return state
+    if isinstance(layer, Lstm):
+        return lstm_states(layer, history, state)[-1]
+    return state + pooled(layer, torch.stack(history))
+
+
 def reader_vector(encoder, history, user):
     empty = torch.zeros(encoder.size, dtype=torch.float64)
-    if isinstance(encoder, Attentive):
-        return self_attention_pool(encoder.pool, torch.stack(history)) if history else empty
+    if isinstance(encoder, ShortTerm):
+        return read(encoder.pool, history, empty)
     if isinstance(encoder, Anchored):
         scale = math.sqrt(encoder.size)
         inner = reader_vector(encoder.inner, [news * scale for news in history], user)
         vector = sum(history, empty) / max(len(history), 1) + encoder.correction(inner) / scale
         return 5 * vector / max(vector.norm(), 0.1)
-    gru, long_term = encoder.history, known(encoder.users, user)
-    state = torch.zeros_like(long_term) if encoder.joined else long_term
-    for news in history:
-        x_r, x_z, x_n = (gru.project.weight @ news + gru.project.bias).chunk(3)
-        h_r, h_z, h_n = (gru.hidden.weight @ state + gru.hidden.bias).chunk(3)
-        keep = torch.sigmoid(x_z + h_z)
-        state = keep * state + (1 - keep) * torch.tanh(x_n + torch.sigmoid(x_r + h_r) * h_n)
-    return torch.cat([state, long_term]) if encoder.joined else state
+    long_term = known(encoder.users, user)
+    if encoder.joined:
+        return torch.cat([read(encoder.history, history, empty[: encoder.joined]), long_term])
+    return read(encoder.history, history, long_term)
 
 
 def forward(network, clicks):

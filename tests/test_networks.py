@@ -3,6 +3,7 @@
 import dataclasses
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import plain
@@ -11,7 +12,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evenfeed.models import layers, precision, trainer
+from evenfeed.jobs import settings_file
+from evenfeed.jobs.experiment import study
+from evenfeed.models import layers, pools, precision, trainer
 from evenfeed.models.data import UNKNOWN, Clicks, Readers, Slates
 from evenfeed.models.errors import ModelError
 from evenfeed.models.model import Model, Texts
@@ -22,9 +25,20 @@ from evenfeed.models.words import load_words
 from evenfeed.models.zoo import NETWORKS
 
 WORDS = ["rain", "mayor", "wins", "loses", "storm", "final", "school", "opens", "fire", "team", "vote", "park"]
-TINY = {"word_size": 6, "heads": 2, "head_size": 3, "attention_size": 4, "filters": 4, "topic_size": 2, "dropout": 0.0}
+TINY = {"word_size": 6, "heads": 2, "head_size": 3, "attention_size": 4, "filters": 12, "topic_size": 2, "dropout": 0.0}
 ON_SENTENCES = " on sentences"
-every_network = pytest.mark.parametrize("name", [*NETWORKS, *(name + ON_SENTENCES for name in NETWORKS)])
+# Every choice of parts that a built-in study makes, as "network setting=value ...", and a few that none does.
+VARIANTS = sorted(
+    {
+        " ".join([one.ranker, *one.overrides])
+        for path in study.built_in().values()
+        for one in study.read(path).variants
+        if one.ranker in NETWORKS and not one.sweep and any(text.startswith("lstur.") for text in one.overrides)
+    }
+    | {"lstur-ini lstur.history=lstm", "lstur-con lstur.history=attention lstur.category=false lstur.topic_size=3"}
+)
+KINDS = [*NETWORKS, *VARIANTS, *(name + ON_SENTENCES for name in [*NETWORKS, "lstur-con lstur.history=lstm"])]
+every_network = pytest.mark.parametrize("name", KINDS)
 
 
 def make_texts(seed=0, count=25):
@@ -36,13 +50,13 @@ def make_texts(seed=0, count=25):
 
 
 def make_model(kind, seed=0, trained=True, users=("U1", "U2", "U3"), **changes):
-    name = kind.removesuffix(ON_SENTENCES)
-    config = NETWORKS[name].config()
-    sizes = {key: value for key, value in TINY.items() if hasattr(config, key)}
+    name, *overrides = kind.removesuffix(ON_SENTENCES).split()
+    config = settings_file.load(Path("/dev/null"), overrides).network(name)
+    sizes = {key: value for key, value in TINY.items() if hasattr(config, key) and f".{key}=" not in kind}
     torch.manual_seed(seed)
     texts = make_texts(seed)
     config = dataclasses.replace(config, **sizes | changes)
-    titles = load_words("none", texts.title) if name == kind else Encoder("some/encoder", "digest")
+    titles = Encoder("some/encoder", "digest") if ON_SENTENCES in kind else load_words("none", texts.title)
     model = Model.create(name, config, titles, texts, users)
     with torch.no_grad():  # weights near zero would hide mistakes
         for layer in model.network.modules() if trained else []:
@@ -80,7 +94,7 @@ def test_fast_path_equals_the_plain_computation_in_scores_and_gradients(name, se
     model = make_model(name, seed)
     network, clicks = model.network.double().eval(), make_clicks(model, seed)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(layers, "_PADDING_WORTH_A_CALL", padding)
+        patch.setattr(pools, "_PADDING_WORTH_A_CALL", padding)
         scores, loss = network(clicks.take(np.arange(len(clicks))))
     plain_scores, plain_loss = plain.forward(network, clicks)
     torch.testing.assert_close((scores, loss), (plain_scores, plain_loss))
@@ -114,7 +128,7 @@ def test_a_score_does_not_depend_on_the_other_readers_in_the_batch(name):
 def test_unknown_readers_unknown_words_and_empty_inputs_get_finite_scores(name):
     model = make_model(name)
     assert np.isfinite(score(model, ["stranger", "U1"], [[], []])).all()
-    assert not np.allclose(*score(model, ["stranger", "stranger"], [[4], [9, 12]]))
+    assert np.allclose(*score(model, ["stranger", "stranger"], [[4], [9, 12]])) == ("history=none" in name)
     new = model.articles(Texts(["", "zebra quartz"], [None, "new"], ["new", None], np.array([np.nan, 0]), np.eye(2, 8)))
     assert model.network.article_vectors(new).isfinite().all()
     nobody, nothing = np.zeros(0, int), Ragged.from_lists([])
@@ -135,7 +149,7 @@ def test_a_saved_model_keeps_its_vocabulary_and_scores(name, tmp_path):
     holding_ids = {
         path.name for path in tmp_path.iterdir() if b'U2\\"' in path.read_bytes() or b'"U2"' in path.read_bytes()
     }
-    assert holding_ids == ({"readers.safetensors"} if name.startswith("lstur") else set())
+    assert holding_ids == ({"readers.safetensors"} if name.startswith("lstur") and "long_term" not in name else set())
     assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
 
 
@@ -175,7 +189,7 @@ def test_untrained_on_sentences_a_network_ranks_by_cosine_to_the_history(name):
     np.testing.assert_allclose(found, 5 * vectors[1:4] @ mean / np.linalg.norm(mean), atol=1e-4)
 
 
-@every_network
+@pytest.mark.parametrize("name", [kind for kind in KINDS if "history=none" not in kind])
 def test_pretraining_learns_which_articles_share_a_history(name):
     """Odd articles are read together, and so are even ones. Their titles and vectors say nothing of that."""
     rng, model = np.random.default_rng(0), make_model(name, trained=False, pretraining_rate=0.03)
@@ -313,6 +327,34 @@ class TestLstur:
         model = make_model(name, epochs=3)
         fit(model.network, make_clicks(model, count=30), lambda: None, Run(seed=0))
         assert not model.network.reader.users.weight[UNKNOWN].any()
+
+
+def test_the_lstm_has_the_gates_of_pytorchs():
+    ours, theirs = make_model("lstur-ini lstur.history=lstm").network.reader.history, torch.nn.LSTM(16, 16)
+    weights = [ours.project.weight, ours.hidden.weight, ours.project.bias, torch.zeros(64)]
+    theirs.load_state_dict(dict(zip(theirs.state_dict(), weights, strict=True)))
+    news, start = torch.randn(5, 16), torch.randn(1, 16)
+    found = ours(ours.project(news), Ragged.from_lists([[3, 0, 4]]), start)
+    torch.testing.assert_close(found, theirs(news[[3, 0, 4]], (start, torch.zeros(1, 16)))[1][0])
+
+
+@pytest.mark.parametrize("name", ["lstur-ini", "nrms", "naml", "lstur-ini lstur.title_layer=lstm"])
+def test_shading_gives_each_word_the_weight_that_the_title_vector_does(name):
+    model = make_model(name, title_length=4)
+    titles = ["Rain,  MAYOR wins loses storm", ""]
+    texts = Texts(titles, [None] * 2, [None] * 2, np.zeros(2), np.zeros((2, 0)))
+    shaded, empty = model.shading(texts)
+    assert ("".join(text for text, _ in shaded), empty) == (titles[0], [])
+    assert [text for text, weight in shaded if weight] == ["Rain", ",", "MAYOR", "wins"]
+    encoder = getattr(model.network.news, "titles", model.network.news)
+    context = plain.in_context(encoder.pool, encoder.words.weight[plain.row(model.articles(texts).tokens, 0)])
+    weights = torch.tensor([weight for _, weight in shaded if weight])
+    torch.testing.assert_close(weights @ context, encoder(model.articles(texts))[0])
+
+
+@pytest.mark.parametrize("name", ["cnn", "nrms" + ON_SENTENCES])
+def test_a_network_that_weighs_no_words_has_no_shading(name):
+    assert make_model(name).shading(make_texts()) == []
 
 
 def test_dropout_zeroes_its_share_and_keeps_the_mean():

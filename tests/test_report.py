@@ -2,26 +2,16 @@
 
 import math
 import re
-import shutil
 import statistics
 from collections import Counter, defaultdict
 
 import pytest
-from playwright.sync_api import sync_playwright
 from support import DAYS, FLAGS, cli, rows
 
 from evenfeed.jobs import night, retraining
 from evenfeed.jobs.report import charts
 
 MARKUP = '<b>Sale</b> & "more" <script>alert(1)</script> $x$'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("needs Chromium or Chrome on PATH")
-    with sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=["--disable-background-networking"])
 
 
 def visit(browser, path, width=1280):

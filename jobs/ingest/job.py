@@ -40,9 +40,14 @@ class Receipt:
         return self.rejected == self.lines > self.forgotten
 
 
+def require_usable(receipts: Sequence[Receipt]) -> None:
+    if unusable := [f"No line of {one.source} could be used. {one.first_reject}." for one in receipts if one.unusable]:
+        raise EvenfeedError("\n".join(unusable))
+
+
 def data_files(paths: Sequence[Path], lake: Path) -> list[Source]:
     """What an ingest of these files and folders reads."""
-    own = (lake, lake.with_name("export"))
+    own = (lake, lake.with_name("export"), lake.with_name("experiments"))
     found = [source for source in sources.find(paths) if not any(map(source.path.is_relative_to, own))]
     others = [path for path in sources.passed_over(paths) if not any(map(path.is_relative_to, own))]
     if others:

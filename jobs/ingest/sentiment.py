@@ -3,12 +3,15 @@
 import functools
 import unicodedata
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
 from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
 from evenfeed.jobs.ingest.language import leaning
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
 
 # VADER's time grows with the square of the length. MIND's longest title has 251 characters.
 _SCORED_CHARACTERS = 400
@@ -33,13 +36,17 @@ def compound(title: str) -> float | None:
     return _analyser().polarity_scores(plain)["compound"] if plain.strip() else None
 
 
-def score_titles(titles: DataFrame) -> DataFrame:
-    """Adds a `score` to each `title` that is said to be `english`, or does not look otherwise."""
+def tone(title: str, english: bool = False) -> float | None:
+    """The score of a title that is said to be English, or does not look otherwise."""
+    return compound(title) if english or leaning(title) >= 0 else None
+
+
+def score_titles(titles: "DataFrame") -> "DataFrame":
+    """Adds a `score` to rows of `title` and `english`."""
 
     def score(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            pairs = zip(batch["title"].to_pylist(), batch["english"].to_pylist(), strict=True)
-            scores = [compound(title) if english or leaning(title) >= 0 else None for title, english in pairs]
+            scores = list(map(tone, batch["title"].to_pylist(), batch["english"].to_pylist()))
             yield batch.append_column("score", pa.array(scores, pa.float64()))
 
     return titles.mapInArrow(score, "title string, english boolean, score double")

@@ -1,48 +1,31 @@
 """The report's charts, as SVG to put in the page. Each is as wide as a phone, and none relies on colour alone."""
 
-import io
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import matplotlib
 from markupsafe import Markup
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from evenfeed.jobs.report.facts import Facts, Row
+from evenfeed.jobs.report.pages import BLUE, GREEN, GREY, INK, ORANGE, chart
 
 NAMES = {"served": "After balancing", "unbalanced": "Before balancing", "popular": "Most popular", "random": "Random"}
 SEGMENTS = {"negative": "Negative mood", "positive": "Positive mood", "cold": "No history"}
 
-_BLUE, _ORANGE, _GREY, _INK = "#0072b2", "#d55e00", "#737b88", "#1c2330"
 _LOOKS: dict[str, dict[str, Any]] = {
-    "served": {"color": _BLUE, "marker": "o", "linestyle": "-"},
-    "unbalanced": {"color": _ORANGE, "marker": "s", "linestyle": "--", "markerfacecolor": "white"},
-    "popular": {"color": _GREY, "marker": "^", "linestyle": "-."},
-    "random": {"color": _GREY, "marker": "x", "linestyle": ":"},
+    "served": {"color": BLUE, "marker": "o", "linestyle": "-"},
+    "unbalanced": {"color": ORANGE, "marker": "s", "linestyle": "--", "markerfacecolor": "white"},
+    "popular": {"color": GREY, "marker": "^", "linestyle": "-."},
+    "random": {"color": GREY, "marker": "x", "linestyle": ":"},
 }
 _NETWORK_MARKERS = "DvP*"
-_STYLE = {
-    "svg.fonttype": "none",
-    "font.size": 9.5,
-    "font.sans-serif": ["DejaVu Sans", "Verdana"],
-    "text.color": _INK,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": _GREY,
-    "axes.axisbelow": True,
-    "grid.color": "#e3e6eb",
-    "legend.frameon": False,
-    "legend.fontsize": 8.5,
-    "lines.markersize": 5,
-}
 # A mean of fewer readers or showings than this is mostly noise, and is left out.
 _FEWEST_READERS, _FEWEST_SHOWINGS = 5, 50
 
-Draw = Callable[[Axes, Facts], bool]
-"""Returns False if there is nothing to draw."""
+Draw = Callable[..., bool]
+"""Takes the axes and the facts. Returns False if there is nothing to draw."""
 
 
 def _margins(rows: Sequence[Row]) -> list[float]:
@@ -54,7 +37,7 @@ def _look(facts: Facts, ranker: str) -> dict[str, Any]:
     if ranker in _LOOKS:
         return _LOOKS[ranker]
     marker = _NETWORK_MARKERS[networks.index(ranker) % len(_NETWORK_MARKERS)]
-    return {"color": "#009e73", "marker": marker, "linestyle": "-", "linewidth": 0.7, "markersize": 4}
+    return {"color": GREEN, "marker": marker, "linestyle": "-", "linewidth": 0.7, "markersize": 4}
 
 
 def _legend(axes: Axes) -> None:
@@ -82,7 +65,7 @@ def _trend(metric: str, axes: Axes, facts: Facts) -> bool:
         axes.plot(x, y, label=NAMES.get(ranker, ranker), **_look(facts, ranker))
         if ranker == "served":
             low, high = ([v + sign * m for v, m in zip(y, _margins(rows), strict=True)] for sign in (-1, 1))
-            axes.fill_between(x, low, high, color=_BLUE, alpha=0.12, linewidth=0)
+            axes.fill_between(x, low, high, color=BLUE, alpha=0.12, linewidth=0)
     marked = days[:: -(len(days) // 5 + 1)]
     axes.set_xticks([day.toordinal() for day in marked], [f"{day.day} {day:%b}" for day in marked])
     axes.grid(axis="y")
@@ -97,13 +80,13 @@ def _curve(axes: Axes, facts: Facts) -> bool:
     varies = len({round(point["senti_10"], 6) for point in facts.curve}) > 1
     echo, measure = ("senti_10", "Senti@10") if varies else ("senti_mrr", "Senti_MRR")
     x, y = ([point[name] for point in facts.curve] for name in (echo, "ndcg_loss"))
-    axes.errorbar(x, y, yerr=_margins(facts.curve), color=_GREY, ecolor="#d3d7de", marker=".")
+    axes.errorbar(x, y, yerr=_margins(facts.curve), color=GREY, ecolor="#d3d7de", marker=".")
     axes.plot(
         x[0], y[0], label="No balancing", **_LOOKS["unbalanced"] | {"linestyle": "", "markersize": 7, "zorder": 3}
     )
     tonight = facts.on_curve(echo), facts.on_curve("ndcg_loss")
     axes.plot(*tonight, label="Tonight", **_LOOKS["served"] | {"linestyle": "", "markersize": 9, "zorder": 3})
-    axes.axhline(facts.lists["budget"], color=_INK, linestyle=":", linewidth=1, label="Budget")
+    axes.axhline(facts.lists["budget"], color=INK, linestyle=":", linewidth=1, label="Budget")
     axes.set(xlabel=f"Echo of readers' moods ({measure})", ylabel="Accuracy given up")
     axes.set_xlim(left=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -120,7 +103,7 @@ def _mood_and_tone(axes: Axes, facts: Facts) -> bool:
         rows = _series(facts, "list_tone", ranker, _FEWEST_READERS)
         x, y = ([row[name] for row in rows] for name in ("bin", "value"))
         axes.errorbar(x, y, yerr=_margins(rows), label=NAMES[ranker], **_LOOKS[ranker])
-    axes.axhline(0, color=_GREY, linewidth=0.8)
+    axes.axhline(0, color=GREY, linewidth=0.8)
     axes.set(xlabel="Reader's mood, from dark to bright", ylabel="Tone of the list")
     _legend(axes)
     return bool(rows)
@@ -130,14 +113,14 @@ def _segments(axes: Axes, facts: Facts) -> bool:
     segments = [segment for segment in SEGMENTS if ("served", segment, "tone") in facts.list_metrics]
     for shift, ranker, fill in (
         (-0.2, "unbalanced", {"color": "white", "hatch": "////"}),
-        (0.2, "served", {"color": _BLUE}),
+        (0.2, "served", {"color": BLUE}),
     ):
         tones = [facts.list_metrics.get((ranker, segment, "tone"), 0) for segment in segments]
         places = [place + shift for place in range(len(segments))]
         bars = axes.bar(places, tones, 0.38, label=NAMES[ranker], edgecolor=_LOOKS[ranker]["color"], **fill)
         axes.bar_label(bars, [f"{tone:+z.2f}" for tone in tones], padding=2)
     axes.set_xticks(range(len(segments)), [SEGMENTS[segment].replace(" ", "\n") for segment in segments])
-    axes.axhline(0, color=_GREY, linewidth=0.8)
+    axes.axhline(0, color=GREY, linewidth=0.8)
     axes.use_sticky_edges = False
     axes.margins(y=0.15)
     axes.set_ylabel("Tone of the list")
@@ -148,7 +131,7 @@ def _segments(axes: Axes, facts: Facts) -> bool:
 def _bars(name: str, width: float, x: str, y: str, axes: Axes, facts: Facts) -> bool:
     rows = _series(facts, name, fewest=_FEWEST_SHOWINGS if name == "click_rate" else 1)
     margins = _margins(rows) if name == "click_rate" else None
-    axes.bar([row["bin"] for row in rows], [row["value"] for row in rows], 0.85 * width, yerr=margins, color=_GREY)
+    axes.bar([row["bin"] for row in rows], [row["value"] for row in rows], 0.85 * width, yerr=margins, color=GREY)
     axes.set(xlim=(-1.1, 1.1), xlabel=f"{x}, from dark to bright", ylabel=y)
     axes.set_ylim(bottom=0)
     axes.yaxis.set_major_formatter("{x:.0%}" if axes.get_ylim()[1] > 0.3 else "{x:.1%}")
@@ -170,13 +153,4 @@ _CHARTS: dict[str, Draw] = {
 
 def charts(facts: Facts) -> dict[str, Markup]:
     """By name, those that have something to show. Their text is all ours: no headline or id is in a chart."""
-    drawn = {}
-    for name, draw in _CHARTS.items():
-        with matplotlib.rc_context(_STYLE | {"svg.hashsalt": name}):
-            figure = Figure(figsize=(3.9, 3.1), layout="constrained")
-            if draw(figure.add_subplot(), facts):
-                figure.savefig(
-                    svg := io.StringIO(), format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
-                )
-                drawn[name] = Markup("<svg" + svg.getvalue().partition("<svg")[2])
-    return drawn
+    return {name: svg for name, draw in _CHARTS.items() if (svg := chart(name, partial(draw, facts=facts)))}

@@ -3,16 +3,11 @@
 from datetime import date
 from pathlib import Path
 
-import jinja2
-
 from evenfeed.jobs.report.diversity import measure_diversity
 from evenfeed.jobs.report.facts import gather
+from evenfeed.jobs.report.pages import render
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake import files, steps
-
-_PAGES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
-)
 
 
 def report(workspace: Workspace, day: date) -> Path:
@@ -24,9 +19,7 @@ def report(workspace: Workspace, day: date) -> Path:
 
         facts = gather(workspace, day)
         names = {"names": charts.NAMES, "segments": charts.SEGMENTS}
-        files.write_text(
-            path, _PAGES.get_template("night.html").render(night=facts, charts=charts.charts(facts), **names)
-        )
+        files.write_text(path, render("night.html", night=facts, charts=charts.charts(facts), **names))
         return {
             "logs": facts.backtest and facts.backtest["logs"],
             "simulated": facts.simulated,
@@ -47,4 +40,4 @@ def write_index(workspace: Workspace) -> None:
     with lake.lock("report-index"):
         done = [(day, steps.result(lake, "report", day)) for day in reversed(lake.days("steps"))]
         nights = {day: summary for day, summary in done if summary and (workspace.reports / f"{day}.html").exists()}
-        files.write_text(workspace.reports / "index.html", _PAGES.get_template("index.html").render(nights=nights))
+        files.write_text(workspace.reports / "index.html", render("index.html", nights=nights))

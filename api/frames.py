@@ -1,0 +1,25 @@
+"""From a user's DataFrame to typed columns, or to a message that names what is wrong."""
+
+import pandas as pd
+import pyarrow as pa
+
+from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.schemas import TEXT
+
+
+def require(frame: pd.DataFrame, what: str, *names: str) -> None:
+    if missing := [name for name in names if name not in frame]:
+        raise EvenfeedError(f"The {what} need the columns {', '.join(names)}, and lack {', '.join(missing)}.")
+
+
+def column(frame: pd.DataFrame, name: str, kind: pa.DataType) -> pa.Array:
+    """All null if the frame has no such column. Whole numbers serve as ids."""
+    if name not in frame:
+        return pa.nulls(len(frame), kind)
+    try:
+        values = pa.array(frame[name], from_pandas=True)
+        if pa.types.is_list(kind) and not (pa.types.is_nested(values.type) or values.null_count == len(values)):
+            raise TypeError("each value must be a list of ids")
+        return pa.nulls(len(frame), kind) if values.null_count == len(values) else values.cast(kind)
+    except (pa.ArrowException, TypeError) as error:
+        raise EvenfeedError(f"{name} cannot be read as {'text' if kind == TEXT else kind}: {error}.") from None

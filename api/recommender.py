@@ -1,0 +1,97 @@
+"""A saved version that ranks candidates as the pipeline does."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenfeed.api.frames import column, require
+from evenfeed.jobs import predict
+from evenfeed.jobs.ingest.sentiment import tone
+from evenfeed.jobs.workspace import Workspace
+from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.schemas import IDS, NUMBER, TEXT
+
+
+class Recommender:
+    """Made by `load`. In each method, `ranker` is "served" (balanced), "unbalanced" or the name of a network.
+
+    `articles` adds to the workspace's own, or takes their place. It has `news_id` and `title`, and may have
+    `category`, `subcategory` and `sentiment`. An English title with no sentiment is scored by VADER.
+    """
+
+    def __init__(self, predictor: predict.Predictor) -> None:
+        self._predictor = predictor
+        self.version: str = predictor.version
+        self.networks: list[str] = list(predictor.ranker.models)
+
+    def __repr__(self) -> str:
+        return f"<Recommender {self.version}>"
+
+    def rank(
+        self,
+        candidates: Sequence[str],
+        history: Sequence[str],
+        user_id: str | None = None,
+        *,
+        ranker: str = "served",
+        articles: pd.DataFrame | None = None,
+    ) -> pd.DataFrame:
+        """One reader's candidates, best first, with `rank`, `score` and `sentiment`. `history` is oldest first."""
+        one = pd.DataFrame({"user_id": [user_id], "history": [history], "candidates": [candidates]})
+        ranked = self.rank_impressions(one, ranker=ranker, articles=articles)
+        return ranked.sort_values("rank", ignore_index=True)[["news_id", "rank", "score", "sentiment"]]
+
+    def rank_impressions(
+        self, impressions: pd.DataFrame, *, ranker: str = "served", articles: pd.DataFrame | None = None
+    ) -> pd.DataFrame:
+        """A row for each candidate, in the order given, as `evenfeed predict` writes them and `metrics` reads them.
+
+        `impressions` has the lists `candidates` and `history`. It may have `clicks`, `user_id`, `impression_id` and
+        `impression_key`, as the lake's table of that name does.
+        """
+        predictor = self._predictor
+        predict.choose(predictor.workspace, self.version, ranker)
+        table, known = _impressions(impressions), predictor.articles(None if articles is None else _articles(articles))
+        shown = pc.unique(pc.list_flatten(table["candidates"]))
+        if len(unknown := shown.filter(pc.invert(pc.is_in(shown, known["news_id"])))):
+            raise EvenfeedError(f"There is no article {unknown[0].as_py()!r}. Give its title in `articles`.")
+        return pa.concat_tables(predict.candidates(predictor.rank(table, known, ranker))).to_pandas()
+
+
+def load(home: str | os.PathLike[str] = "workspace", version: str | None = None) -> Recommender:
+    """A workspace's champion, or another version, with the articles and click rates of its last day of logs."""
+    workspace = Workspace.open(Path(home))
+    return Recommender(predict.Predictor.of(workspace, predict.choose(workspace, version)))
+
+
+def _impressions(frame: pd.DataFrame) -> pa.Table:
+    require(frame, "impressions", "candidates", "history")
+    texts = {name: column(frame, name, TEXT) for name in ("impression_key", "impression_id", "user_id")}
+    lists = {name: column(frame, name, IDS) for name in ("history", "candidates", "clicks")}
+    if "impression_key" not in frame:
+        texts["impression_key"] = pa.array(range(len(frame))).cast(TEXT)
+    if len(pc.unique(texts["impression_key"]).drop_null()) < len(frame):
+        raise EvenfeedError("Each impression needs an impression_key of its own. Drop the column to number them.")
+    if not pc.min(pc.list_value_length(lists["candidates"]).fill_null(0)).as_py():
+        raise EvenfeedError("There must be an impression, and each needs at least one candidate.")
+    if any(len(set(ids)) < len(ids) for ids in frame["candidates"]):
+        raise EvenfeedError("An impression lists a candidate twice.")
+    empty = pa.scalar([], IDS)
+    return pa.table(texts | lists | {"history": lists["history"].fill_null(empty)})
+
+
+def _articles(frame: pd.DataFrame) -> pa.Table:
+    require(frame, "articles", "news_id", "title")
+    texts = {name: column(frame, name, TEXT) for name in ("news_id", "title", "category", "subcategory")}
+    if len(pc.unique(texts["news_id"]).drop_null()) < len(frame):
+        raise EvenfeedError("Each article needs a news_id of its own.")
+    titles, supplied = texts["title"].fill_null(""), column(frame, "sentiment", NUMBER)
+    if pc.any(pc.greater(pc.abs(supplied), 1)).as_py():
+        raise EvenfeedError("A sentiment must be from -1 to 1.")
+    pairs = zip(titles.to_pylist(), supplied.to_pylist(), strict=True)
+    sentiment = pa.array([tone(title) if given is None else given for title, given in pairs], NUMBER)
+    return pa.table(texts | {"title": titles, "sentiment": sentiment})

@@ -1,0 +1,100 @@
+"""A study's logs: stored aside, checked by the gate, and divided into days to learn from and later days to test on."""
+
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+import pyarrow as pa
+
+from evenfeed.jobs import catalogue, gate
+from evenfeed.jobs.aside import ingest_aside
+from evenfeed.jobs.ingest import staging
+from evenfeed.jobs.ingest.job import data_files
+from evenfeed.jobs.ingest.staging import Delivery
+from evenfeed.jobs.split import between, split
+from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.lake import files
+from evenfeed.lake.errors import EvenfeedError
+
+log = logging.getLogger(__name__)
+
+_ROLE = re.compile(r"(?<![a-z])(train|dev|valid)(?:ing|ation)?(?![a-z])", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Logs:
+    site: Workspace
+    """On the lake that holds them."""
+    learning: list[date]
+    testing: list[date]
+    blocked: list[date]
+    articles: pa.Table
+    """As the last day of learning knew them."""
+    tested: pa.Table
+    """The test days' impressions that have both a click and an unclicked article."""
+
+    @property
+    def night(self) -> date:
+        return self.learning[-1]
+
+
+def prepare(workspace: Workspace, paths: Sequence[Path], test_days: int | None) -> Logs:
+    """With no `test_days`, a `dev` folder beside a `train` folder is the test, or else the last day with labels."""
+    settings = workspace.settings
+    delivered = [staging.examine(source, settings) for source in data_files(paths, workspace.lake.root)]
+    inputs = {
+        "files": [(one.id, one.source.named_day) for one in delivered],
+        **settings.model_dump(include={"timezone", "input", "columns"}),
+    }
+    site = ingest_aside(workspace, paths, workspace.lake.experiments / files.named_for(inputs))
+    days = [
+        day
+        for day in site.lake.days("impressions")
+        if any(site.lake.read("exposures", [day], ["labelled"])["labelled"].to_pylist())
+    ]
+    first_tested = None if test_days else _first_of_dev(site, delivered)
+    if not first_tested:
+        if len(days) <= (test_days or 1):
+            raise EvenfeedError(
+                f"A study that tests on {test_days or 1} days needs at least one more to learn from, and these "
+                f"logs have clicks on {len(days)}. Give more days of logs, or lower --test-days."
+            )
+        first_tested = days[-(test_days or 1)]
+
+    verdicts = [gate.check(site, day) for day in days]
+    for one in verdicts:
+        if not one.passed:
+            log.warning("%s is left out, because the gate blocks it: %s", one.day, "; ".join(one.failures))
+    passed = [one.day for one in verdicts if one.passed]
+    learning, testing = [day for day in passed if day < first_tested], [day for day in passed if day >= first_tested]
+    tested = between(
+        site, testing, site.end_of(first_tested - 2 * ONE_DAY), site.end_of(max(days, default=first_tested))
+    )
+    if not learning or not len(tested) or not split(site, learning[-1]):
+        raise EvenfeedError(
+            f"No impression with both a click and an unclicked article is left {'before' if len(tested) else 'from'} "
+            f"{first_tested}, where the test begins. Give more logs, choose other --test-days, or let a blocked day "
+            "through with --set quality.NAME=VALUE."
+        )
+    blocked = [one.day for one in verdicts if not one.passed]
+    return Logs(site, learning, testing, blocked, catalogue.articles(site, learning[-1]), tested)
+
+
+def _first_of_dev(site: Workspace, delivered: list[Delivery]) -> date | None:
+    """The first day of the `dev` logs. None unless some logs are named as `train` and others as `dev`."""
+    roles = {one.id: _ROLE.findall(str(one.source))[-1:] for one in delivered if one.kind != "news"}
+    days: dict[str, list[date]] = {"train": [], "dev": []}
+    for row in site.lake.read("deliveries").to_pylist():
+        if row["day"] and row["stored"] and (role := roles.get(row["delivery"])):
+            days["train" if role[0].lower() == "train" else "dev"].append(row["day"])
+    if not all(days.values()):
+        return None
+    if max(days["train"]) >= min(days["dev"]):
+        raise EvenfeedError(
+            f"The train logs run to {max(days['train'])}, and the dev logs begin on {min(days['dev'])}, so a model "
+            "would be tested on days that it learned from. Add --test-days 1 to divide them by time instead."
+        )
+    return min(days["dev"])

@@ -1,0 +1,124 @@
+"""Ranking the test impressions with one variant and one seed. A training that has finished is never repeated."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from evenfeed.jobs import curves, fitting, measure, pool, progress, rankings, titles
+from evenfeed.jobs.arrays import MISSING, Catalogue, Impressions
+from evenfeed.jobs.experiment.logs import Logs
+from evenfeed.jobs.experiment.study import Variant
+from evenfeed.jobs.night import retrain
+from evenfeed.jobs.ordering import Ordered
+from evenfeed.jobs.ranker import Ranker
+from evenfeed.jobs.samples import build_samples
+from evenfeed.jobs.settings import Settings
+from evenfeed.jobs.split import split
+from evenfeed.jobs.workspace import Workspace
+from evenfeed.lake.branches import Trial, branch
+from evenfeed.lake.schemas import TABLES
+from evenfeed.models import metrics
+from evenfeed.models.training import Run
+
+log = logging.getLogger(__name__)
+
+_SHADED = 6
+
+Arrays = dict[str, np.ndarray]
+Notes = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    figures: Arrays
+    """Each measure's value in each test impression."""
+    notes: Notes = field(default_factory=dict)
+
+
+def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings) -> Outcome:
+    site, notes = replace(logs.site, settings=settings), Notes()
+    if variant.ranker == rankings.RANDOM:
+        ordered = rankings.plain(shown, rankings.random(shown, settings.seed))
+    elif variant.ranker == rankings.POPULAR:
+        ordered = rankings.plain(shown, rankings.popular(shown, pool.popularity(site, logs.night)))
+    elif variant.ranker in (rankings.SERVED, rankings.UNBALANCED):
+        every = settings.model_dump(exclude={"spark", "airflow", "retention"})
+        arrays, notes = _once(logs, site, every, lambda trial: _replay(logs, site, trial), variant)
+        strength = notes["strength"] if variant.ranker == rankings.SERVED else 0.0
+        ordered = rankings.balanced(settings, shown, rankings.plain(shown, arrays["score"]), strength)
+    else:
+        own = settings.model_dump(include={"seed", "samples", "train"}, exclude={"train": {"models", "warm_start"}})
+        own |= {"name": variant.ranker, "network": asdict(settings.network(variant.ranker))}
+        arrays, notes = _once(logs, site, own, lambda trial: _train(logs, site, variant.ranker, trial), variant)
+        ordered = rankings.plain(shown, arrays["score"])
+    if variant.strength:
+        ordered = rankings.balanced(settings, shown, ordered, variant.strength)
+    figures = same_mood(shown, ordered) if variant.same_mood else measure.figures(shown, ordered.score, ordered.rank)
+    return Outcome(figures, notes)
+
+
+def same_mood(shown: Impressions, ordered: Ordered) -> Arrays:
+    """SentiRec-same drops the candidates of the opposite polarity. They rank last for accuracy, and add no echo."""
+    opposite = shown.mood[shown.candidates.rows] * shown.sentiment < 0
+    ranks = shown.candidates.with_values(shown.candidates.ranks(opposite, ordered.rank))
+    scores = ordered.score.astype(np.float64)
+    figures = measure.figures(shown, scores - opposite * (np.ptp(scores) + 1), ranks.values)
+    return figures | metrics.echo(ranks, np.where(opposite, 0, shown.sentiment), shown.mood)
+
+
+def _once(
+    logs: Logs, site: Workspace, inputs: Notes, work: Callable[[Trial], tuple[Arrays, Notes]], variant: Variant
+) -> tuple[Arrays, Notes]:
+    """The trial is known by all that shapes its scores, so studies share those that they have in common."""
+    known_by = {"days": [logs.learning, logs.testing], "evenfeed": metadata.version("evenfeed"), **inputs}
+    trial = Trial(site.lake, known_by | {"titles": fitting.title_sources(site)})
+    with site.lake.lock("trial"):
+        if found := trial.load():
+            return found
+        log.info("Training %s with seed %d", variant.name, site.settings.seed)
+        found = work(trial)
+        trial.save(*found)
+        return found
+
+
+def _tested(logs: Logs, site: Workspace) -> Impressions:
+    """With as much history as this variant reads."""
+    return Impressions.of(logs.tested, logs.articles, site.settings.samples.history)
+
+
+def _train(logs: Logs, site: Workspace, name: str, trial: Trial) -> tuple[Arrays, Notes]:
+    """One network, from scratch. Nothing is promoted, so only the hold-out that chooses the epoch is kept back."""
+    build_samples(site, logs.night)
+    parts = split(site, logs.night, holdouts=1)
+    assert parts
+    model, card = fitting.fit_network(
+        site, name, parts, logs.articles, None, Run(site.settings.seed, progress.track, trial.folder)
+    )
+    shown = _tested(logs, site)
+    clicks = np.bincount(shown.candidates.values[shown.clicked], minlength=len(shown.catalogue))
+    most_clicked = [row for row in np.argsort(-clicks, kind="stable")[: _SHADED + 1] if row != MISSING][:_SHADED]
+    headlines = titles.texts(site, Catalogue(shown.catalogue.table.take(most_clicked)), model.encoder)
+    notes = {
+        "clicks": card["clicks"],
+        "epochs": len(card["epochs"]),
+        "shading": model.shading(headlines)[MISSING + 1 :],
+    }
+    return {"score": model.network.score(fitting.slates(site, model, shown)).values}, notes
+
+
+def _replay(logs: Logs, site: Workspace, trial: Trial) -> tuple[Arrays, Notes]:
+    """The pipeline's own nights, one after another. The last champion then ranks every test day."""
+    site = replace(site, lake=branch(site.lake, trial.folder, TABLES))
+    for day in logs.learning:
+        retrain(site, day)
+    shown, counts = _tested(logs, site), pool.popularity(site, logs.night)
+    if champion := site.registry.champion(logs.night):
+        ranker = Ranker.of(site, champion)
+        scores = rankings.relevance(shown, counts, ranker, ranker.signals(site, shown, logs.night, counts))
+    else:
+        scores = rankings.popular(shown, counts)
+    return {"score": scores}, {"fallback": not champion, "strength": curves.strength_of(site, champion, logs.night)}
