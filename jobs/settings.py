@@ -36,6 +36,10 @@ def _split(value: Any) -> Any:
     return [item.strip() for item in value.strip("[]").split(",")] if isinstance(value, str) else value
 
 
+def _switch(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, bool) else value
+
+
 Names = Annotated[list[str], BeforeValidator(_split)]
 Networks = Annotated[list[Annotated[str, AfterValidator(_network)]], BeforeValidator(_split)]
 
@@ -88,7 +92,9 @@ class Columns(Section):
 
 class Spark(Section):
     master: str = Field(default="local[*]", description="The Spark master.")
-    conf: dict[str, str] = Field(default={}, description='More Spark settings, as { "spark.driver.memory" = "8g" }.')
+    conf: dict[str, Annotated[str, BeforeValidator(_switch)]] = Field(
+        default={}, description='More Spark settings, as { "spark.driver.memory" = "8g" }.'
+    )
 
 
 class Quality(Section):

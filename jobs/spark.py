@@ -29,6 +29,8 @@ _CONF = {
     "spark.driver.defaultJavaOptions": (
         f"-XX:+UseParallelGC '-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}'"
     ),
+    # Noting the Python line behind each column costs several round trips to the JVM.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.sql.session.timeZone": "UTC",
     # The default, INT96, has no zone in pandas and DuckDB.
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",

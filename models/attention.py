@@ -52,7 +52,7 @@ class _SelfAttention(torch.autograd.Function):
             of_result = given[0].contiguous()
             of_logits = (of_result @ value.mT).mul_(weights)
             of_logits.addcmul_(weights, of_logits.sum(dim=3, keepdim=True), value=-1)
-            torch.mul(of_logits @ key, query.shape[3] ** -0.5, out=wanted[0])
+            wanted[0].copy_((of_logits @ key).mul_(query.shape[3] ** -0.5))
             wanted[1].copy_(of_logits.mT @ query)
             wanted[2].copy_(weights.mT @ of_result)
         return result, None, None

@@ -37,5 +37,4 @@ class Dropout(nn.Module):
             return F.dropout(x, self.share, self.training)
         dropped = min(round(self.share * 256), 255)
         draws = torch.empty(x.numel() // 8 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.uint8)
-        kept = draws[: x.numel()].view(x.shape) >= dropped
-        return x * kept.view(torch.uint8).to(x.dtype).mul_(256 / (256 - dropped))
+        return x * draws[: x.numel()].view(x.shape).to(x.dtype).ge_(dropped).mul_(256 / (256 - dropped))

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from evenfeed.models import distributed, heap
 from evenfeed.models.network import Network
+from evenfeed.models.optimiser import RowAdam
 
 # An epoch that ends sooner than this after the last checkpoint is cheaper to repeat than to save.
 _SECONDS_A_CHECKPOINT = 30
@@ -42,7 +43,7 @@ class Trainer:
         rest = [weight for weight in network.parameters() if all(weight is not table for table in tables)]
         self.optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(rest, lr=rate, fused=True)]
         if tables:
-            self.optimisers.append(torch.optim.SparseAdam(tables, lr=max(rate, network.config.learning_rate)))
+            self.optimisers.append(RowAdam(tables, lr=max(rate, network.config.learning_rate)))
         self.finished: list[Any] = []
         """What the caller recorded of each epoch so far."""
         self.best: dict[str, Tensor] = {}
