@@ -117,6 +117,12 @@ class Lake:
         except (pa.ArrowException, OSError) as error:
             raise integrity.explain(error) or error from None
 
+    def read_coded(self, table: str, day: date, column: str) -> pa.ChunkedArray:
+        """A column of lists of ids, with each id as Parquet stores it: a number, and a dictionary of the texts."""
+        coded = pa.schema({column: pa.list_(pa.dictionary(pa.int32(), pa.string()))})
+        parquet = ds.ParquetFileFormat(dictionary_columns=[f"{column}.list.element"], page_checksum_verification=True)
+        return ds.dataset(self.paths(table, [day]), coded, parquet).to_table()[column]
+
     def lock(self, name: str) -> AbstractContextManager[Any]:
         """Wait until no other process holds the lock of this name."""
         return files.awaited_lock(self.root / "_locks" / name)

@@ -68,7 +68,7 @@ def test_every_short_list_of_candidates_is_read_as_plain_python_reads_it(spark):
         clicks = [token[:-2] for token in tokens if token.endswith("1")]
         return [*dict.fromkeys(token[:-2] for token in tokens)], [*dict.fromkeys(clicks)]
 
-    found = parsed.rows.toArrow().sort_by("line").to_pylist()
+    found = parsed.finish(parsed.rows.toArrow().sort_by("line").combine_chunks().to_batches()[0]).to_pylist()
     assert [None if row["reason"] else (row["candidates"], row["clicks"]) for row in found] == [
         plainly(text.split()) for text in texts
     ]
@@ -103,7 +103,7 @@ def test_any_values_end_as_a_row_or_a_reject(spark):
             del plain["history"], plain["candidates"]
         rows = [plain | {one: pair[0], other: pair[1]} for pair in drawn for one, other in itertools.pairwise(columns)]
         parsed = getattr(parse, family)(staged(spark, family, rows), parse.Rules("Asia/Kolkata"))
-        found = parsed.rows.toArrow()
+        found = pa.Table.from_batches(map(parsed.finish, parsed.rows.toArrow().to_batches()))
         assert set(found["line"].to_pylist()) == set(range(len(rows)))
         assert {0} < set(found["reason"].to_pylist()) <= set(range(len(parsed.reasons)))
         if family != "news":

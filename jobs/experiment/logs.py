@@ -44,7 +44,7 @@ class Logs:
 def prepare(workspace: Workspace, paths: Sequence[Path], test_days: int | None) -> Logs:
     """With no `test_days`, a `dev` folder beside a `train` folder is the test, or else the last day with labels."""
     settings = workspace.settings
-    delivered = [staging.examine(source, settings) for source in data_files(paths, workspace.lake.root)]
+    delivered = list(staging.examine_all(data_files(paths, workspace.lake.root), settings))
     inputs = {
         "files": [(one.id, one.source.named_day) for one in delivered],
         **settings.model_dump(include={"timezone", "input", "columns"}),

@@ -2,28 +2,46 @@
 
 from datetime import date
 
-from evenfeed.jobs.ingest.database import Database
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-# Counting distinct readers is the costly part, and only a reader with several pages can meet an article twice.
-_EXPOSURES = """
-    WITH returning_readers AS (SELECT user_id FROM shown WHERE clicks IS NOT NULL GROUP BY ALL HAVING count(*) > 1),
-    showings AS (
-        SELECT news_id, min(time) AS first_shown_at, count(*) AS shown, count_if(is_labelled) AS labelled
-        FROM (SELECT unnest(candidates) AS news_id, time, clicks IS NOT NULL AS is_labelled FROM shown) GROUP BY ALL
-    ), repeats AS (
-        SELECT news_id, count(*) - count(DISTINCT reader) AS repeated FROM (
-            SELECT unnest(candidates) AS news_id, hash(user_id) AS reader
-            FROM shown SEMI JOIN returning_readers USING (user_id) WHERE clicks IS NOT NULL
-        ) GROUP BY ALL
-    ), clicked AS (
-        SELECT news_id, count(*) AS clicks, count(DISTINCT user_id) AS clickers
-        FROM (SELECT unnest(clicks) AS news_id, user_id FROM shown) GROUP BY ALL
-    )
-    SELECT showings.*, coalesce(clicks, 0) AS clicks, labelled - coalesce(repeated, 0) AS readers,
-        coalesce(clickers, 0) AS clickers
-    FROM showings LEFT JOIN repeats USING (news_id) LEFT JOIN clicked USING (news_id) ORDER BY news_id
-"""
+from evenfeed.jobs.arrays import codes, lengths, numbers
+from evenfeed.lake.store import Lake
 
 
-def write(db: Database, day: date) -> None:
-    db.write("exposures", day, _EXPOSURES, shown=db.lake.dataset("impressions", [day]))
+def write(lake: Lake, day: date) -> None:
+    """Ids are read as numbers, so the day takes about 20 bytes of memory for each article shown."""
+    pages = lake.read("impressions", [day], ["user_id", "time", "clicks"])
+    if not len(pages):
+        lake.drop("exposures", day)
+        return
+    candidates = lake.read_coded("impressions", day, "candidates")
+    entries = pc.list_flatten(candidates).combine_chunks()
+    ids, shown, sizes = entries.dictionary, numbers(entries.indices), lengths(candidates)
+    clicked = numbers(pc.index_in(pc.list_flatten(pages["clicks"]), ids))
+    reader, labelled = codes(pages["user_id"]), numbers(pages["clicks"].is_valid())
+
+    def count(articles: np.ndarray) -> np.ndarray:
+        return np.bincount(articles, minlength=len(ids))
+
+    def repeats(articles: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Only a reader with several labelled pages can meet an article twice."""
+        returning = labelled & (np.bincount(reader, weights=labelled) > 1)[reader]
+        pairs = np.repeat(reader[returning] << 32, sizes[returning]) | articles[np.repeat(returning, sizes)]
+        pairs.sort()
+        return count(pairs[1:][pairs[1:] == pairs[:-1]] & 0xFFFFFFFF)
+
+    first = np.full(len(ids), np.iinfo(np.int64).max)
+    np.minimum.at(first, shown, np.repeat(numbers(pages["time"].cast(pa.int64())), sizes))
+    with_label, clicks = count(shown[np.repeat(labelled, sizes)]), count(clicked)
+    columns = {
+        "news_id": ids,
+        "first_shown_at": first,
+        "shown": count(shown),
+        "labelled": with_label,
+        "clicks": clicks,
+        "readers": with_label - repeats(shown, sizes),
+        "clickers": clicks - repeats(clicked, lengths(pages["clicks"])),
+    }
+    lake.write("exposures", pa.table(columns).filter(columns["shown"] > 0).sort_by("news_id"), day)

@@ -7,7 +7,6 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from evenfeed.jobs import progress
 from evenfeed.jobs.ingest import sources, staging
 from evenfeed.jobs.ingest.sources import Source
 from evenfeed.jobs.ingest.staging import Delivery
@@ -78,15 +77,14 @@ def ingest(
         barred = set(lake.read("retractions")["delivery"].to_pylist()) | retracted
         delivered: list[Delivery] = []
         new: dict[str, Delivery] = {}
-        for source in progress.track(found, "Reading files", len(found)):
-            delivery = staging.examine(source, workspace.settings, scratch)
+        for delivery in staging.examine_all(found, workspace.settings, scratch):
             delivered.append(delivery)
             if delivery.id not in new and (replace or delivery.id not in known | barred):
                 new[delivery.id] = delivery
             elif delivery.staged:
                 delivery.staged.unlink()
             if delivery.id in barred and not replace:
-                log.warning("%s was retracted, and stays out. Add --replace to bring it back.", source)
+                log.warning("%s was retracted, and stays out. Add --replace to bring it back.", delivery.source)
         retracted |= {row["delivery"] for row in earlier if row["delivery"] in new}
         if replace:
             retracted |= _replaced(earlier, delivered, needed=not retract and barred.isdisjoint(new))

@@ -3,15 +3,21 @@
 The expressions are SQL text, because each call of the Column API is a round trip to the JVM.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from functools import partial
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from evenfeed.jobs.export import FALLBACK_KEY
-from evenfeed.jobs.ingest import limits, times
+from evenfeed.jobs.ingest import id_lists, limits, times
 from evenfeed.jobs.ingest.ledger import FORGOTTEN
 from evenfeed.lake.schemas import ANONYMOUS
+
+LISTS = ("history", "candidates", "clicks")
+Finish = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 _YES = ("1", "1.0", "1.00", "1,0", "true", "t", "yes", "y", "x", "click", "clicked", "wahr", "vrai", "ja", "oui")
 _NO = ("0", "0.0", "0.00", "0,0", "false", "f", "no", "n", "impression", "shown", "falsch", "faux", "nein", "non")
@@ -33,6 +39,8 @@ class Parsed:
     """With `day`, and `reason`: 0 for a usable row, or else a place in `reasons`."""
     reasons: list[str | None]
     """None stands for the row's own `fault`."""
+    finish: Finish = lambda rows: rows
+    """The last step, on each batch of `rows` in a worker. It turns the `LISTS` from text into lists."""
 
 
 def _among(values: tuple[str, ...]) -> str:
@@ -89,48 +97,34 @@ def _log_rules(rules: Rules, untimed: str = "false") -> tuple[list[tuple[str, st
 
 def behaviors(staged: DataFrame, rules: Rules) -> Parsed:
     """MIND's lines as rows of `impressions`."""
-    # Labels are cut from the whole list at once, since Spark runs a lambda over each id several times slower.
-    # `marked` has a line feed for each label 1. In `bare` every label is a tab, so a space shows that one is missing.
-    shown = times.parsed(staged, "time", rules.timezone).selectExpr(
-        "*",
-        "contains(candidates, '-') AS labelled",
-        r"replace(concat(candidates, ' '), '-1 ', '\n') AS marked",
-    )
-    cut = shown.selectExpr("*", r"replace(replace(marked, '-0 ', '\t'), '\n', '\t') AS bare")
-    unended = "CAST(substr(CAST(bare AS BINARY), 1, octet_length(bare) - 1) AS STRING)"  # bytes need no counting
-    lists = cut.selectExpr(
-        "*",
-        "md5(concat_ws('\\t', impression_id, user_id, unix_micros(time_at))) AS impression_key",
-        f"{_ids('history')} AS read",
-        rf"if(labelled, split({unended}, '\t'), {_ids('candidates')}) AS ids",
-        r"split(marked, '\n') AS runs",
-    )
+    key = "md5(concat_ws('\\t', impression_id, user_id, unix_micros(time_at))) AS impression_key"
+
+    def longer(column: str, limit: int) -> str:
+        return f"octet_length({column}) > {limit} AND size({_ids(column)}) > {limit}"
+
     checks, day = _log_rules(rules)
     checks += [
         ("impression_id = ''", "no impression id"),
         ("candidates = ''", "no candidates"),
-        (f"size(ids) > {limits.CANDIDATES}", f"over {limits.CANDIDATES:,} candidates"),
-        (f"size(read) > {limits.HISTORY}", f"over {limits.HISTORY:,} articles in the history"),
-        (
-            r"labelled AND (contains(bare, ' ') OR array_contains(ids, ''))",
-            "every candidate must end in -0 or -1, or none may",
-        ),
+        (longer("candidates", limits.CANDIDATES), f"over {limits.CANDIDATES:,} candidates"),
+        (longer("history", limits.HISTORY), f"over {limits.HISTORY:,} articles in the history"),
     ]
-    clicks = "array_distinct(transform(slice(runs, 1, size(runs) - 1), run -> substring_index(run, ' ', -1)))"
-    return _judged(
-        lists,
+    judged = _judged(
+        times.parsed(staged, "time", rules.timezone).selectExpr("*", key),
         checks,
         day,
         "impression_key",
         "impression_id",
         f"if(user_id = '', concat('{ANONYMOUS}', impression_key), user_id) AS user_id",
         "time_at AS time",
-        "read AS history",
-        "array_distinct(ids) AS candidates",
-        f"if(labelled, {clicks}, NULL) AS clicks",
+        "history",
+        "candidates",
+        "CAST(NULL AS STRING) AS clicks",
         "delivery",
         "line",
     )
+    reasons = [*judged.reasons, "every candidate must end in -0 or -1, or none may"]
+    return Parsed(judged.rows, reasons, partial(id_lists.cut, mislabelled=len(judged.reasons)))
 
 
 def events(staged: DataFrame, rules: Rules) -> Parsed:

@@ -1,12 +1,15 @@
 """Running Spark over the staged files. Its results go to a scratch folder, where `store` merges them."""
 
-from collections.abc import Sequence
+import uuid
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
+from pyspark import TaskContext
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from evenfeed.jobs import forgotten, spark
@@ -14,24 +17,12 @@ from evenfeed.jobs.ingest import parse, staging
 from evenfeed.jobs.ingest.sentiment import score_titles
 from evenfeed.jobs.ingest.staging import Delivery
 from evenfeed.jobs.workspace import Workspace
-from evenfeed.lake.schemas import DATE, FLAG, NUMBER, RANK, TEXT
+from evenfeed.lake.schemas import DATE, FLAG, IDS, NUMBER, RANK, TEXT
 
 _PARSERS = {"behaviors": parse.behaviors, "events": parse.events, "news": parse.news}
-_PARTITIONS = pa.schema({"reason": RANK, "day": DATE})
-_WHILE_PARSING = {
-    # Without this, Spark sorts every row by its day before it writes one.
-    "spark.sql.maxConcurrentOutputFileWriters": "16",
-    # Fused into one method, the expressions are too long for the JVM to compile, and it interprets them.
-    "spark.sql.codegen.wholeStage": "false",
-}
-# Spark spent two fifths of its time looking ids up in Parquet's dictionaries. Zstandard packs them for much less.
-_WRITING = {
-    "compression": "zstd",
-    "parquet.compression.codec.zstd.level": "1",
-    "parquet.size.statistics.enabled": "false",
-    "parquet.enable.dictionary": "false",
-    **{f"parquet.column.statistics.enabled#{column}.list.element": "false" for column in ("history", "candidates")},
-}
+_PARTITIONS = ds.partitioning(pa.schema({"reason": RANK, "day": DATE}), flavor="hive")
+# Fused into one method, the expressions are too long for the JVM to compile, and it interprets them.
+_FUSING = "spark.sql.codegen.wholeStage"
 _TITLES_A_TASK = 5000
 
 
@@ -59,17 +50,45 @@ def parse_family(workspace: Workspace, family: str, deliveries: Sequence[Deliver
     rules = parse.Rules(workspace.settings.timezone, lake.open_from, tuple(forgotten.digests(lake)))
     parsed = _PARSERS[family](spark.read_staged(workspace, scratch / "staged" / family, schema), rules)
     folder, conf = scratch / "parsed" / family, parsed.rows.sparkSession.conf
-    before = {key: str(conf.get(key)) for key in _WHILE_PARSING}
+    given, fusing = to_arrow_schema(parsed.rows.schema, timezone="UTC"), str(conf.get(_FUSING))
+    columns = pa.schema((field.name, IDS if field.name in parse.LISTS else field.type) for field in given)
+    folder.mkdir(parents=True)
     try:
-        for key, value in _WHILE_PARSING.items():
-            conf.set(key, value)
-        parsed.rows.write.options(**_WRITING).partitionBy("reason", "day").parquet(str(folder))
+        conf.set(_FUSING, "false")
+        written = parsed.rows.mapInArrow(partial(_write, folder, columns, parsed.finish), "path string").collect()
     finally:
-        for key, value in before.items():
-            conf.set(key, value)
-    partitioning = ds.partitioning(_PARTITIONS, flavor="hive")
-    columns = pa.schema(field.with_nullable(True) for field in to_arrow_schema(parsed.rows.schema, timezone="UTC"))
-    return Parsed(folder, ds.dataset(folder, columns, partitioning=partitioning), parsed.reasons)
+        conf.set(_FUSING, fusing)
+    for unfinished in set(folder.rglob("*.parquet")) - {Path(row.path) for row in written}:
+        unfinished.unlink()
+    return Parsed(folder, ds.dataset(folder, columns, partitioning=_PARTITIONS), parsed.reasons)
+
+
+def _write(
+    folder: Path, schema: pa.Schema, finish: parse.Finish, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Runs in a worker, since Arrow writes lists faster than the JVM does. Yields the paths, unless the task dies."""
+    task, paths = TaskContext.get(), list[str]()
+    options = {
+        "compression": "zstd",
+        "write_page_checksum": True,
+        "use_dictionary": ["news_id", "delivery", *(f"{name}.list.element" for name in parse.LISTS)],
+        "write_statistics": [name for name in schema.names if name not in parse.LISTS],
+    }
+    ds.write_dataset(
+        (finish(batch).cast(schema) for batch in batches),
+        folder,
+        schema=schema,
+        format="parquet",
+        file_options=ds.ParquetFileFormat().make_write_options(**options),
+        partitioning=_PARTITIONS,
+        basename_template=f"{task.partitionId() if task else 0:06d}-{uuid.uuid4().hex}-{{i}}.parquet",
+        existing_data_behavior="overwrite_or_ignore",
+        max_partitions=2**20,
+        max_open_files=64,
+        use_threads=False,
+        file_visitor=lambda file: paths.append(file.path),
+    )
+    yield pa.record_batch({"path": pa.array(paths, TEXT)})
 
 
 def score(workspace: Workspace, scratch: Path, titles: pa.Table) -> pa.Table:

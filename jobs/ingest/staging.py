@@ -7,8 +7,10 @@ import hashlib
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from evenfeed.jobs import progress
 from evenfeed.jobs.ingest import json_files, language, lines, parquet_files, text_files
 from evenfeed.jobs.ingest.dates import DateOrder
 from evenfeed.jobs.ingest.layout import LISTS, Kind, Layout
@@ -117,6 +120,13 @@ def examine(source: Source, settings: Settings, folder: Path | None = None) -> D
         sample=sample.take(np.arange(min(len(sample), 5))),
         staged=staged,
     )
+
+
+def examine_all(sources: list[Source], settings: Settings, folder: Path | None = None) -> Iterator[Delivery]:
+    """In order. Two files are read at once, since about half of the work runs outside Python's lock."""
+    with ThreadPoolExecutor(2) as threads:
+        examined = threads.map(partial(examine, settings=settings, folder=folder), sources)
+        yield from progress.track(examined, "Reading files", len(sources))
 
 
 def _tidy(batch: pa.Table) -> pa.Table:

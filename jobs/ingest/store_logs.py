@@ -62,7 +62,7 @@ def store_logs(
             changed.add(day)
     lost = touched & set(lake.days("impressions")) - set(lake.days("exposures"))
     for day in sorted(changed | lost):
-        exposures.write(db, day)
+        exposures.write(lake, day)
     return notes + _unlabelled(workspace, ledger, new)
 
 
