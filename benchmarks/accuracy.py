@@ -4,7 +4,7 @@ python -m benchmarks.accuracy LOGS --since 2019-11-12 --until 2019-11-14
 """
 
 import argparse
-import shutil
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -17,12 +17,13 @@ from evenfeed.jobs import catalogue, gate, measure, pool, titles
 from evenfeed.jobs.arrays import Impressions, codes, numbers
 from evenfeed.jobs.backtest import backtest
 from evenfeed.jobs.ingest.job import ingest
-from evenfeed.jobs.promote import promote
+from evenfeed.jobs.measure import Figures
+from evenfeed.jobs.night import retrain
 from evenfeed.jobs.ranker import Ranker, blend
 from evenfeed.jobs.samples import build_samples
-from evenfeed.jobs.train import train
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
-from evenfeed.lake.files import link_or_copy
+from evenfeed.lake.branches import branch
+from evenfeed.lake.schemas import TABLES
 from evenfeed.models.metrics import summarise
 from evenfeed.models.sentences import Encoder
 
@@ -37,8 +38,6 @@ VARIANTS = {
 }
 _MEASURES = ["auc", "ndcg@10", "senti@10", "signed_senti@10", "toneless_share"]
 
-Figures = dict[str, np.ndarray]
-
 
 def prepared(logs: Path, folder: Path, until: date) -> Workspace:
     """A workspace with the logs checked and sampled, which every variant starts from."""
@@ -52,18 +51,9 @@ def prepared(logs: Path, folder: Path, until: date) -> Workspace:
 
 def replay(base: Workspace, name: str, overrides: list[str], until: date) -> Workspace:
     """The nights' training, promotion and backtests with other settings. Steps that are done are skipped."""
-    home, vectors = base.home.with_name(name), base.lake.root / "title_vectors"
-    if not home.exists():
-        vectors.mkdir(exist_ok=True)
-        unshared = shutil.ignore_patterns("_locks", "_staging", vectors.name)
-        shutil.copytree(base.home, home, copy_function=link_or_copy, ignore=unshared)
-        (home / "lake" / vectors.name).symlink_to(vectors)
-    site = Workspace.open(home, overrides)
+    site = replace(Workspace.open(base.home, overrides), lake=branch(base.lake, base.home.with_name(name), TABLES))
     for day in gate.passed_days(site, (day for day in site.lake.days("impressions") if day < until)):
-        build_samples(site, day)
-        for network in site.settings.train.models:
-            train(site, day, network)
-        promote(site, day)
+        retrain(site, day)
         backtest(site, day + ONE_DAY)
     return site
 
@@ -137,7 +127,7 @@ def main() -> None:
                 if variant == "default" or ranker not in ("popular", "random"):
                     parts.setdefault((variant, ranker), []).append(figures)
 
-    joined = {key: {name: np.concatenate([one[name] for one in p]) for name in _MEASURES} for key, p in parts.items()}
+    joined = {key: measure.joined(by_day) for key, by_day in parts.items()}
     readers = codes(pa.concat_tables(one.table for one in shown.values())["user_id"])
     reference = joined["default", "unbalanced"]
     paired = ["auc", "ndcg@10"]

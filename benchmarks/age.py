@@ -7,7 +7,7 @@ import shutil
 from datetime import date
 
 from benchmarks.logs import BUILD
-from benchmarks.scale import measured
+from benchmarks.scale import command_seconds
 from benchmarks.training import both
 from evenfeed.cli.output import show
 from evenfeed.jobs.ingest.job import ingest
@@ -34,8 +34,8 @@ def main() -> None:
     for night in _NIGHTS:
         shutil.rmtree(folder / "timed", ignore_errors=True)
         shutil.copytree(folder / f"before-{night}", folder / "timed")
-        rows.append([night, *(round(x, 1) for x in measured("run", days[night - 1], "--home", folder / "timed"))])
-    show(["night", "seconds", "peak GB"], rows)
+        rows.append([night, round(command_seconds("run", days[night - 1], "--home", folder / "timed"), 1)])
+    show(["night", "seconds"], rows)
 
 
 if __name__ == "__main__":

@@ -5,31 +5,21 @@ Run it on a quiet machine, as `python -m benchmarks.airflow_overhead`.
 
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from benchmarks.scale import command_seconds
 from evenfeed.jobs.workspace import SETTINGS_FILE, Workspace
-
-EVENFEED = Path(sys.executable).with_name("evenfeed")
-
-
-def seconds(*arguments: str | Path) -> float:
-    """The command's wall time, from its start until its last process has stopped."""
-    started = time.perf_counter()
-    subprocess.run([EVENFEED, *arguments], check=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - started
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         scheduled, plain = Path(folder, "demo"), Path(folder, "run")
-        demo = seconds("demo", "--home", scheduled, "--port", "0")
+        demo = command_seconds("demo", "--home", scheduled, "--port", "0")
         plain.mkdir()
         shutil.copy(scheduled / SETTINGS_FILE, plain)
-        run = seconds("run", scheduled / "landing", "--home", plain)
+        run = command_seconds("run", scheduled / "landing", "--home", plain)
         lakes = [Workspace.open(home).lake for home in (scheduled, plain)]
         first, second = (
             lake.read("recommendations").sort_by([(key, "ascending") for key in ("day", "user_id", "rank")])

@@ -1,64 +1,92 @@
-"""Each step's time and peak memory, from a week of simulated text to one night's lists, with default settings.
+"""Each step's time and peak memory in one process that takes a simulated week from text to lists, with the defaults.
 
-python -m benchmarks.scale tenth large
+python -m benchmarks.scale tenth large --nights 2
 """
 
 import argparse
+import multiprocessing
 import shutil
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from datetime import date
 from pathlib import Path
 
 import psutil
 
 from benchmarks.logs import BUILD, SHAPES, Logs
 from evenfeed.cli.output import show
+from evenfeed.jobs import gate
+from evenfeed.jobs.ingest.job import ingest
+from evenfeed.jobs.night import run_night
+from evenfeed.jobs.workspace import Workspace
+from evenfeed.lake import steps
 
 EVENFEED = Path(sys.executable).with_name("evenfeed")
 
+Memory = dict[float, float]
+"""By the time of day, the GB of some processes together, with shared pages counted once."""
 
-def measured(*arguments: object) -> tuple[float, float]:
-    """The command's seconds, and the peak GB of all its processes together, with shared pages counted once."""
-    started, peak = time.perf_counter(), 0
-    with psutil.Popen([EVENFEED, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(
-                    peak, sum(one.memory_full_info().pss for one in [process, *process.children(recursive=True)])
-                )
-            with suppress(psutil.TimeoutExpired):
-                process.wait(1)
-    if process.returncode:
-        sys.exit(f"evenfeed {arguments[0]} failed")
-    return time.perf_counter() - started, peak / 1e9
+
+def command_seconds(*arguments: object) -> float:
+    """The wall time of an `evenfeed` command."""
+    started = time.perf_counter()
+    subprocess.run([EVENFEED, *map(str, arguments)], check=True, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - started
+
+
+def _week(logs: Path, home: Path, nights: int) -> None:
+    """As `evenfeed run`, except that the days before the last `nights` are only checked."""
+    site = Workspace.open_or_create(home)
+    steps.run(site.lake, "ingest", date.min, lambda: {"files": len(ingest(site, [logs]))}, inputs={})
+    days = site.lake.days("impressions")
+    for day in days[:-nights]:
+        gate.check(site, day)
+    for day in days[-nights:]:
+        run_night(site, day)
+
+
+def _watched(logs: Path, home: Path, nights: int) -> Memory:
+    week, memory = multiprocessing.get_context("spawn").Process(target=_week, args=(logs, home, nights)), {}
+    week.start()
+    while week.is_alive():
+        with suppress(psutil.Error):
+            family = [root := psutil.Process(week.pid), *root.children(recursive=True)]
+            memory[time.time()] = sum(one.memory_full_info().pss for one in family) / 1e9
+        week.join(1)
+    if week.exitcode:
+        sys.exit("The week failed.")
+    return memory
+
+
+def _rows(shape: str, nights: int) -> list[list[object]]:
+    logs, home = Logs.shaped(shape).folder, BUILD / "scale" / shape
+    shutil.rmtree(home, ignore_errors=True)
+    memory = _watched(logs, home, nights)
+    lake = Workspace.open(home).lake
+    timed = [("the whole", min(memory), max(memory))]
+    for day in (date.min, *lake.days("pool")):
+        for step, row in steps.records(lake, day).items():
+            end = row["finished_at"].timestamp()
+            timed.append((step if day == date.min else f"{day} {step}", end - row["seconds"], end))
+    rows: list[list[object]] = [
+        [shape, step, round(end - start, 1), round(max(gb for at, gb in memory.items() if start <= at <= end), 2)]
+        for step, start, end in timed
+        if any(start <= at <= end for at in memory)
+    ]
+    for command in (["query", "most-exposed"], ["recommend", "U1000"], ["run", "--help"]):
+        rows.append([shape, " ".join(command), round(command_seconds(*command, "--home", home), 2), None])
+    return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="+", choices=SHAPES)
-    rows = []
-    for shape in parser.parse_args().shapes:
-        logs, home = Logs.shaped(shape).folder, BUILD / "scale" / shape
-        shutil.rmtree(home, ignore_errors=True)
-        steps = {
-            "ingest, 7 days": [["ingest", logs]],
-            "check, 7 days": [["check", "--day", day.name] for day in sorted(logs.iterdir())],
-            "samples, 7 days": [["samples"]],
-            "train": [["train"]],
-            "promote, with 7 backtests": [["promote"]],
-            "score": [["score"]],
-            "report": [["report"]],
-            "query most-exposed": [["query", "most-exposed"]],
-            "recommend": [["recommend", "U1000"]],
-            "--help": [["run", "--help"]],
-        }
-        for step, commands in steps.items():
-            times, peaks = zip(*(measured(*command, "--home", home) for command in commands), strict=True)
-            rows.append([shape, step, round(sum(times), 2), round(max(peaks), 2)])
-            print(*rows[-1], file=sys.stderr, flush=True)
-    show(["shape", "step", "seconds", "peak GB"], rows)
+    parser.add_argument("--nights", type=int, choices=range(1, 8), default=7, help="how many of the last nights run")
+    given = parser.parse_args()
+    for shape in given.shapes:
+        show(["shape", "step", "seconds", "peak GB"], _rows(shape, given.nights))
 
 
 if __name__ == "__main__":

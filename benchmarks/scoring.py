@@ -11,11 +11,9 @@ import torch
 from benchmarks.logs import Logs, Row, seconds
 from evenfeed.jobs import catalogue, gate, lists, pool, spark
 from evenfeed.jobs.arrays import Catalogue
-from evenfeed.jobs.promote import promote
+from evenfeed.jobs.night import retrain
 from evenfeed.jobs.ranker import Ranker
-from evenfeed.jobs.samples import build_samples
 from evenfeed.jobs.score import rank
-from evenfeed.jobs.train import train
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.schemas import TABLES
 
@@ -27,10 +25,8 @@ _BRIEFLY = ["train.window_days=1", "train.max_clicks=5000", "lists.pool_hours=10
 
 def _champion(site: Workspace, day: date) -> str:
     gate.check(site, day)
-    build_samples(site, day)
-    for network in site.settings.train.models:
-        train(site, day, network)
-    champion = promote(site, day)
+    retrain(site, day)
+    champion = site.registry.champion(day)
     assert champion
     return champion
 

@@ -26,7 +26,7 @@ def signal_rows(shown: Impressions, signals: dict[str, np.ndarray]) -> pa.Table:
     clicks = shown.candidates.sum(shown.clicked)
     usable = np.flatnonzero((clicks > 0) & (clicks < shown.candidates.lengths) & ~shown.cold)
     kept = np.sort(usable[np.argsort(hashes(shown.table["impression_key"])[usable])[:_KEPT_A_DAY]])
-    place = shown.candidates.with_values(np.arange(len(shown.clicked))).take(kept)
+    place = Ragged.places(shown.candidates.lengths).take(kept)
     shared = {
         **{name: shown.table[name].take(kept) for name in ("impression_key", "user_id", "time")},
         "mood": shown.mood[kept],
@@ -66,7 +66,7 @@ class Evidence:
         by_name = {name: stored.filter(ds.field("signal") == name) for name in names}
         first = by_name[names[0]]
         clicked, sentiment = (numbers(pc.list_flatten(first[column])) for column in ("clicked", "sentiment"))
-        shown = Ragged.from_lengths(np.arange(len(clicked)), lengths(first["clicked"]))
+        shown = Ragged.places(lengths(first["clicked"]))
         signals = {name: numbers(pc.list_flatten(rows["score"])) for name, rows in by_name.items()}
         return cls(shown, signals, clicked, sentiment, numbers(first["mood"]), codes(first["user_id"]))
 

@@ -112,7 +112,7 @@ def _holders(workspace: Workspace, user_id: str, deliveries: set[str]) -> dict[s
     known = {row["source"] for row in rows if row.get("kind") != "news"}
     # A file inside a zip file is named by both.
     paths = {next((part for part in [Path(name), *Path(name).parents] if part.is_file()), None) for name in known}
-    landed = {path for path in workspace.landing.rglob("*") if path.is_file() and sources._is_data(Path(path.name))}
+    landed = {path for path in workspace.landing.rglob("*") if path.is_file() and sources.is_data(Path(path.name))}
     present = set()
     for path in sorted(path for path in paths | landed if path):
         try:

@@ -7,7 +7,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from evenfeed.jobs.ingest.job import ingest
-from evenfeed.jobs.ingest.sources import Source, _is_data
+from evenfeed.jobs.ingest.sources import Source, is_data
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
 from evenfeed.lake.errors import EvenfeedError
 
@@ -37,7 +37,7 @@ def arrivals(workspace: Workspace, now: datetime) -> list[Arrival]:
     quiet_since = (now.timestamp() - workspace.settings.airflow.settle_seconds) * 1e9
     found = []
     for path in sorted(workspace.landing.rglob("*")):
-        if not (_is_data(path.relative_to(workspace.landing)) and path.is_file()):
+        if not (is_data(path.relative_to(workspace.landing)) and path.is_file()):
             continue
         day, status = Source(path).named_day or Source(path.parent).named_day, path.stat()
         marked = _marked_ns(workspace, day) if day else None

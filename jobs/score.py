@@ -61,7 +61,7 @@ def score(workspace: Workspace, day: date) -> steps.Result:
             needed, count = lists.needed_articles(articles, recent, written), written.count_rows()
             ranker, encoded, trouble = _encode(workspace, champion, Catalogue(needed), day, counts)
             serving = champion if ranker else None
-            version_folder = workspace.registry.folder(serving) if serving else None
+            version_folder = workspace.registry.path(serving) if serving else None  # checked as it was loaded
             plan = lists.Plan(folder, settings, strength if serving else 0.0, serving, version_folder)
             plan.save(needed, recent, ranker, encoded)
             check_lists(rank(active, count, plan), written, recent, needed, pool.caps(workspace), settings.lists.k)

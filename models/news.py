@@ -84,8 +84,7 @@ class Views(WithTopics):
     def forward(self, articles: Articles) -> Tensor:
         title, *topics = (part for part in self.parts(articles) if part.shape[1])
         views = torch.stack([title, *(up(topic).relu() for up, topic in zip(self.raised, topics, strict=True))], dim=1)
-        count, each = views.shape[:2]
-        return self.views(views.flatten(0, 1), Ragged.from_lengths(np.arange(count * each), np.full(count, each)))
+        return self.views(views.flatten(0, 1), Ragged.places(np.full(len(views), views.shape[1])))
 
 
 class SentenceTitles(nn.Module):

@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch.optim.adam import adam
 
+_FUSED: dict[str, Any] = {"fused": True, "amsgrad": False, "weight_decay": 0.0, "maximize": False}
+
 
 class RowAdam(torch.optim.SparseAdam):
-    """The same steps as its parent's, in a third of the time: the rows that a batch touched go through fused Adam."""
+    """The same steps as its parent's, but sooner: the rows that a batch touched go through fused Adam."""
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -21,8 +23,7 @@ class RowAdam(torch.optim.SparseAdam):
                 weights, mean, square = parts = [whole.index_select(0, rows) for whole in wholes]
                 state["step"] += 1
                 eps = group["eps"] / (1 - beta2 ** state["step"]) ** 0.5
-                options = {"amsgrad": False, "weight_decay": 0.0, "maximize": False, "fused": True}
-                tensors = [weights], [gradient.values().contiguous()], [mean], [square], [], [taken]
-                adam(*tensors, beta1=beta1, beta2=beta2, lr=group["lr"], eps=eps, **options)
+                tensors: Any = [weights], [gradient.values().contiguous()], [mean], [square], [], [taken]
+                adam(*tensors, beta1=beta1, beta2=beta2, lr=group["lr"], eps=eps, **_FUSED)
                 for whole, part in zip(wholes, parts, strict=True):
                     whole.index_copy_(0, rows, part)

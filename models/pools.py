@@ -120,7 +120,7 @@ class ConvolutionPool(Pool):
         sums = F.embedding_bag(
             tensor(terms.values, products), products, tensor(terms.offsets[:-1], products), mode="sum"
         )
-        return self.dropout(sums + self.bias).relu_(), rows.with_values(np.arange(len(sums)))
+        return self.dropout(sums + self.bias).relu_(), Ragged.places(rows.lengths)
 
 
 class LstmPool(Pool):

@@ -24,6 +24,11 @@ class Ragged:
         values = np.fromiter((value for row in rows for value in row), dtype=np.int64)
         return cls.from_lengths(values, np.array([len(row) for row in rows], dtype=np.int64))
 
+    @classmethod
+    def places(cls, lengths: np.ndarray) -> "Ragged":
+        """Rows of these lengths, whose values count up from 0 across them all."""
+        return cls.from_lengths(np.arange(lengths.sum()), lengths)
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -52,6 +57,15 @@ class Ragged:
     def keep(self, mask: np.ndarray) -> "Ragged":
         """The same rows with only the values where `mask` holds."""
         return Ragged.from_lengths(self.values[mask], np.bincount(self.rows[mask], minlength=len(self)))
+
+    def distinct(self) -> "Ragged":
+        """Each row with a value only at its first place. Values are whole numbers of up to 32 bits."""
+        keys = self.rows << 32 | self.values
+        if np.diff(np.sort(keys)).all():  # the usual case, and far quicker to find
+            return self
+        first = np.zeros(len(keys), dtype=bool)
+        first[np.unique(keys, return_index=True)[1]] = True
+        return self.keep(first)
 
     def latest(self, limit: int) -> "Ragged":
         """The last `limit` values of each row."""

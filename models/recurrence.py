@@ -19,7 +19,7 @@ from evenfeed.models.ragged import Ragged
 def _by_step(rows: Ragged) -> tuple[np.ndarray, np.ndarray, list[int]]:
     """The rows from the longest down; the entries' places, step by step in that order; and how many each step has."""
     order = np.argsort(-rows.lengths, kind="stable")
-    ordered = rows.with_values(np.arange(len(rows.values))).take(order)
+    ordered = Ragged.places(rows.lengths).take(order)
     return order, ordered.values[np.argsort(ordered.positions, kind="stable")], np.bincount(ordered.positions).tolist()
 
 

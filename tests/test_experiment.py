@@ -113,7 +113,7 @@ def test_an_interrupted_study_resumes_to_the_same_figures(done, tmp_path, monkey
 
 
 def test_train_and_dev_folders_are_taken_as_they_are_and_dev_teaches_nothing(done, logs, tmp_path):
-    """Here dev's labels are shuffled. Only its figures may change, and not one score."""
+    """Here dev's labels are moved along by one. Only its figures may change, and not one score."""
     for day in DAYS[:3]:
         shutil.copytree(
             logs / str(day), tmp_path / ("MINDsmall_dev" if day == DAYS[2] else "MINDsmall_train") / str(day)

@@ -18,6 +18,7 @@ from evenfeed.models import layers, pools, precision, trainer
 from evenfeed.models.data import UNKNOWN, Clicks, Readers, Slates
 from evenfeed.models.errors import ModelError
 from evenfeed.models.model import Model, Texts
+from evenfeed.models.optimiser import RowAdam
 from evenfeed.models.ragged import Ragged
 from evenfeed.models.sentences import Encoder
 from evenfeed.models.training import Run, fit, pretrain
@@ -327,6 +328,22 @@ class TestLstur:
         model = make_model(name, epochs=3)
         fit(model.network, make_clicks(model, count=30), lambda: None, Run(seed=0))
         assert not model.network.reader.users.weight[UNKNOWN].any()
+
+
+def test_the_tables_adam_takes_the_steps_of_sparse_adam():
+    torch.manual_seed(0)
+    start, batches = torch.randn(9, 5), torch.randint(9, (20, 4))
+
+    def trained(kind):
+        table = torch.nn.Embedding.from_pretrained(start.clone(), freeze=False, sparse=True)
+        optimiser = kind(list(table.parameters()), lr=0.05)
+        for rows in batches:
+            table(rows).sin().sum().backward()
+            optimiser.step()
+            optimiser.zero_grad()
+        return table.weight
+
+    torch.testing.assert_close(trained(RowAdam), trained(torch.optim.SparseAdam))
 
 
 def test_the_lstm_has_the_gates_of_pytorchs():

@@ -1,6 +1,7 @@
 """A study's logs: stored aside, checked by the gate, and divided into days to learn from and later days to test on."""
 
 import logging
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from evenfeed.jobs import catalogue, gate
 from evenfeed.jobs.aside import ingest_aside
-from evenfeed.jobs.ingest import staging
+from evenfeed.jobs.ingest import exposures, staging
 from evenfeed.jobs.ingest.job import data_files
 from evenfeed.jobs.ingest.staging import Delivery
 from evenfeed.jobs.split import between, split
@@ -21,7 +22,7 @@ from evenfeed.lake.errors import EvenfeedError
 
 log = logging.getLogger(__name__)
 
-_ROLE = re.compile(r"(?<![a-z])(train|dev|valid)(?:ing|ation)?(?![a-z])", re.IGNORECASE)
+_ROLE = re.compile(r"(?<![a-z])(train|dev|valid|test)(?:ing|ation)?(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,8 @@ def prepare(workspace: Workspace, paths: Sequence[Path], test_days: int | None) 
         **settings.model_dump(include={"timezone", "input", "columns"}),
     }
     site = ingest_aside(workspace, paths, workspace.lake.experiments / files.named_for(inputs))
-    days = [
-        day
-        for day in site.lake.days("impressions")
-        if any(site.lake.read("exposures", [day], ["labelled"])["labelled"].to_pylist())
-    ]
-    first_tested = None if test_days else _first_of_dev(site, delivered)
+    days = [day for day in site.lake.days("impressions") if exposures.has_labels(site.lake, [day])]
+    first_tested = None if test_days else _first_of_dev(site, delivered, days)
     if not first_tested:
         if len(days) <= (test_days or 1):
             raise EvenfeedError(
@@ -83,12 +80,14 @@ def prepare(workspace: Workspace, paths: Sequence[Path], test_days: int | None) 
     return Logs(site, learning, testing, blocked, catalogue.articles(site, learning[-1]), tested)
 
 
-def _first_of_dev(site: Workspace, delivered: list[Delivery]) -> date | None:
+def _first_of_dev(site: Workspace, delivered: list[Delivery], labelled: list[date]) -> date | None:
     """The first day of the `dev` logs. None unless some logs are named as `train` and others as `dev`."""
-    roles = {one.id: _ROLE.findall(str(one.source))[-1:] for one in delivered if one.kind != "news"}
+    names = {one.id: str(one.source) for one in delivered if one.kind != "news"}
+    shared = os.path.commonpath(list(names.values()))
+    roles = {key: _ROLE.findall(name.removeprefix(shared))[-1:] for key, name in names.items()}
     days: dict[str, list[date]] = {"train": [], "dev": []}
     for row in site.lake.read("deliveries").to_pylist():
-        if row["day"] and row["stored"] and (role := roles.get(row["delivery"])):
+        if row["day"] in labelled and row["stored"] and (role := roles.get(row["delivery"])):
             days["train" if role[0].lower() == "train" else "dev"].append(row["day"])
     if not all(days.values()):
         return None

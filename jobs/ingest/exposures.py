@@ -45,3 +45,7 @@ def write(lake: Lake, day: date) -> None:
         "clickers": clicks - repeats(clicked, lengths(pages["clicks"])),
     }
     lake.write("exposures", pa.table(columns).filter(columns["shown"] > 0).sort_by("news_id"), day)
+
+
+def has_labels(lake: Lake, days: list[date]) -> bool:
+    return bool(pc.max(lake.read("exposures", days, ["labelled"])["labelled"]).as_py())

@@ -32,8 +32,8 @@ def cut(rows: pa.RecordBatch, mislabelled: int) -> pa.RecordBatch:
     faulty = labelled & any_of(pc.invert(has_label)) & (numbers(rows["reason"]) == 0)
     changed = {
         "history": _split(rows["history"]),
-        "candidates": as_ids(_once(shown)),
-        "clicks": as_ids(_once(shown.keep(numbers(pc.ends_with(texts, "-1"))[entry.values])), ~labelled),
+        "candidates": as_ids(shown.distinct()),
+        "clicks": as_ids(shown.keep(numbers(pc.ends_with(texts, "-1"))[entry.values]).distinct(), ~labelled),
         "reason": pc.if_else(faulty, pa.scalar(mislabelled, rows["reason"].type), rows["reason"]),
     }
     return pa.record_batch({name: changed.get(name, rows[name]) for name in rows.schema.names})
@@ -43,12 +43,3 @@ def _split(texts: pa.Array) -> pa.Array:
     """Staging has left one space between ids, and none around them."""
     lists = pc.split_pattern(pc.if_else(pc.equal(texts, ""), None, texts), " ")
     return pa.ListArray.from_arrays(lists.offsets, lists.values)
-
-
-def _once(rows: Ragged) -> Ragged:
-    keys = rows.rows << 32 | rows.values
-    if np.diff(np.sort(keys)).all():
-        return rows
-    first = np.zeros(len(keys), dtype=bool)
-    first[np.unique(keys, return_index=True)[1]] = True
-    return rows.keep(first)

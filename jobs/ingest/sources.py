@@ -147,7 +147,7 @@ def find(paths: Sequence[Path]) -> list[Source]:
             raise EvenfeedError(f"{path} does not exist.")
         if not (path.is_dir() or path.is_file()):
             raise EvenfeedError(f"{path} is not a file or a folder. Save it as a file first.")
-        inside = sorted(file for file in path.rglob("*") if file.is_file() and _is_data(file.relative_to(path)))
+        inside = sorted(file for file in path.rglob("*") if file.is_file() and is_data(file.relative_to(path)))
         for file in inside if path.is_dir() else [path]:
             found += _members(file) if file.suffix.lower() == ".zip" else [Source(file)]
     return list(dict.fromkeys(found))
@@ -160,7 +160,7 @@ def passed_over(paths: Sequence[Path]) -> list[Path]:
         for path in map(full_path, paths)
         for file in sorted(path.rglob("*"))
         if file.is_file()
-        and not (_is_data(relative := file.relative_to(path)) or _is_hidden(relative) or _NEVER_DATA.search(file.name))
+        and not (is_data(relative := file.relative_to(path)) or _is_hidden(relative) or _NEVER_DATA.search(file.name))
     ]
 
 
@@ -168,7 +168,7 @@ def _is_hidden(relative: Path) -> bool:
     return any(part.startswith((".", "__MACOSX", "_temporary", "~$")) for part in relative.parts)
 
 
-def _is_data(relative: Path) -> bool:
+def is_data(relative: Path) -> bool:
     note = _MAY_BE_A_NOTE.search(relative.name) and not _NAMED_KIND.search(relative.name)
     return bool(_DATA_NAME.search(relative.name)) and not _is_hidden(relative) and not note
 
@@ -176,7 +176,7 @@ def _is_data(relative: Path) -> bool:
 def _members(path: Path) -> list[Source]:
     try:
         with zipfile.ZipFile(path) as archive:
-            names = [name for name in sorted(archive.namelist()) if _is_data(Path(name)) and not name.endswith("/")]
+            names = [name for name in sorted(archive.namelist()) if is_data(Path(name)) and not name.endswith("/")]
             Source(path).require_plausible(sum(archive.getinfo(name).file_size for name in names))
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         raise EvenfeedError(f"{path} is not a zip file, or is cut short. Deliver it again.") from None

@@ -67,12 +67,9 @@ def store_logs(
 
 
 def _unlabelled(workspace: Workspace, ledger: Ledger, new: list[Delivery]) -> list[str]:
-    def labelled(days: list[date]) -> bool:
-        return any(workspace.lake.read("exposures", days, ["labelled"])["labelled"].to_pylist())
-
     return [
         f"{one.source} names no clicks, so it is ranked but not trained on. Deliver its click file, or name the "
         "column with --set columns.clicked=NAME and add --replace."
         for one in new
-        if one.kind == "events" and (days := ledger.days(one.id)) and not labelled(days)
+        if one.kind == "events" and (days := ledger.days(one.id)) and not exposures.has_labels(workspace.lake, days)
     ]

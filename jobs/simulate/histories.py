@@ -3,8 +3,8 @@
 import numpy as np
 
 from evenfeed.jobs.simulate.catalogue import CATEGORY_OF, SUBTOPIC_SHARES, Catalogue
-from evenfeed.jobs.simulate.ragged import Ragged, first_occurrences, rows_and_places
 from evenfeed.jobs.simulate.readers import Readers
+from evenfeed.models.ragged import Ragged
 
 MAX_HISTORY = 500
 EMPTY_SHARE = 0.02
@@ -28,23 +28,21 @@ READERS_PER_BLOCK = 20_000
 
 class Histories:
     def __init__(self, clicks: Ragged) -> None:
-        self._articles, self._lengths = clicks
-        self._ends = np.cumsum(self._lengths)
+        self._clicks = clicks
 
     def of(self, who: np.ndarray) -> Ragged:
         """These readers' latest clicks, oldest first."""
-        lengths = np.minimum(self._lengths[who], MAX_HISTORY)
-        rows, places = rows_and_places(lengths)
-        return Ragged(self._articles[(self._ends[who] - lengths)[rows] + places], lengths)
+        return self._clicks.take(who).latest(MAX_HISTORY)
 
     def extend(self, who: np.ndarray, articles: np.ndarray) -> None:
         """Append a day's clicks, given in order of time. An article clicked twice that day counts once."""
-        kept = first_occurrences(who << 32 | articles)
+        before, kept = self._clicks, np.sort(np.unique(who << 32 | articles, return_index=True)[1])
         # Readers with empty histories share an insertion point, so their clicks must come in reader order.
         kept = kept[np.argsort(who[kept], kind="stable")]
-        self._articles = np.insert(self._articles, self._ends[who[kept]], articles[kept])
-        self._lengths = self._lengths + np.bincount(who[kept], minlength=len(self._lengths))
-        self._ends = np.cumsum(self._lengths)
+        self._clicks = Ragged.from_lengths(
+            np.insert(before.values, before.offsets[who[kept] + 1], articles[kept]),
+            before.lengths + np.bincount(who[kept], minlength=len(before)),
+        )
 
 
 class _Shelves:
@@ -79,7 +77,8 @@ def make_histories(
     shelves = _Shelves(catalogue)
     blocks = np.split(np.arange(count), range(READERS_PER_BLOCK, count, READERS_PER_BLOCK))
     pasts = [_draw_pasts(shelves, readers, who, draws[who], rng) for who in blocks]
-    return Histories(Ragged(*map(np.concatenate, zip(*pasts, strict=True))))
+    articles, lengths = zip(*((past.values, past.lengths) for past in pasts), strict=True)
+    return Histories(Ragged.from_lengths(np.concatenate(articles), np.concatenate(lengths)))
 
 
 def _first_day_share(visits: list[np.ndarray], readers: int) -> float:
@@ -95,7 +94,8 @@ def _first_day_share(visits: list[np.ndarray], readers: int) -> float:
 def _draw_pasts(
     shelves: _Shelves, readers: Readers, who: np.ndarray, draws: np.ndarray, rng: np.random.Generator
 ) -> Ragged:
-    rows, places = rows_and_places(draws)
+    slots = Ragged.places(draws)
+    rows, places = slots.rows, slots.positions
     reader, size = who[rows], len(rows)
     source = rng.choice(len(SOURCE_SHARES), size, p=SOURCE_SHARES)
     anywhere = rng.choice(len(SUBTOPIC_SHARES), size, p=SUBTOPIC_SHARES)
@@ -103,9 +103,7 @@ def _draw_pasts(
     passing = (places >= draws[rows] - RECENT_CLICKS) & (rng.random(size) < RECENT_PASSING)
     subtopic = np.where(passing, readers.passing[reader], subtopic)
     subtopic = np.where(rng.random(size) < STRAY, _siblings(subtopic, rng), subtopic)
-    articles = shelves.draw(subtopic, readers.tone[reader], rng)
-    kept = first_occurrences(rows << 32 | articles)
-    return Ragged(articles[kept], np.bincount(rows[kept], minlength=len(who)))
+    return slots.with_values(shelves.draw(subtopic, readers.tone[reader], rng)).distinct()
 
 
 def _siblings(subtopic: np.ndarray, rng: np.random.Generator) -> np.ndarray:

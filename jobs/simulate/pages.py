@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evenfeed.jobs.simulate.catalogue import Catalogue
-from evenfeed.jobs.simulate.ragged import Ragged, rows_and_places
 from evenfeed.jobs.simulate.readers import Readers
+from evenfeed.models.ragged import Ragged
 
 # Relative traffic from midnight on: a morning peak and a quiet night.
 TRAFFIC = np.array([1, 1, 1, 2, 3, 5, 7, 8, 8, 8, 8, 8, 7, 6, 5, 4, 4, 4, 3, 2, 2, 2, 1, 1])
@@ -42,8 +42,8 @@ def draw_pages(
     rng: np.random.Generator,
 ) -> Pages:
     """One page for each of `who`. What is shown ignores the reader; what is clicked does not."""
-    articles, lengths = _draw_candidates(catalogue, len(who), hour, rng)
-    rows, places = rows_and_places(lengths)
+    shown = _draw_candidates(catalogue, len(who), hour, rng)
+    articles, lengths, rows = shown.values, shown.lengths, shown.rows
     appeal = (
         readers.interest(who)[rows, catalogue.subtopic[articles]]
         + readers.tone[who][rows] * catalogue.tone[articles]
@@ -56,7 +56,7 @@ def draw_pages(
     clicks = np.minimum(rng.geometric(1 / (1 + EXTRA_CLICKS_PER_CANDIDATE * lengths)), lengths - 1)
     best_first = articles[np.argsort(rows * (np.ptp(appeal) + 1) - appeal)]
     shuffled = np.argsort(rows + rng.random(len(rows)) / 2)
-    return Pages(Ragged(best_first[shuffled], lengths), (places < clicks[rows])[shuffled])
+    return Pages(shown.with_values(best_first[shuffled]), (shown.positions < clicks[rows])[shuffled])
 
 
 def _draw_candidates(catalogue: Catalogue, count: int, hour: int, rng: np.random.Generator) -> Ragged:
@@ -68,16 +68,17 @@ def _draw_candidates(catalogue: Catalogue, count: int, hour: int, rng: np.random
     live, cumulative = catalogue.live(hour)
     lengths = MIN_CANDIDATES + (LENGTH_SCALE * rng.weibull(LENGTH_SHAPE, count)).astype(int)
     lengths = np.minimum(lengths, min(MAX_CANDIDATES, len(live)))
-    rows, places = rows_and_places(lengths)
+    slots = Ragged.places(lengths)
+    rows, places = slots.rows, slots.positions
     hits = np.searchsorted(cumulative, (places + rng.random(len(rows))) / lengths[rows])
     skipped = np.clip(hits - places, 0, len(live) - lengths[rows])
     floor = rows * len(live)  # restarts the running maximum at each page
-    return Ragged(live[np.maximum.accumulate(skipped + floor) - floor + places], lengths)
+    return slots.with_values(live[np.maximum.accumulate(skipped + floor) - floor + places])
 
 
 def _in_history(rows: np.ndarray, articles: np.ndarray, history: Ragged) -> np.ndarray:
     recent = history.values >= articles.min()
-    read = rows_and_places(history.lengths)[0][recent] << 32 | history.values[recent]
+    read = history.rows[recent] << 32 | history.values[recent]
     read = np.append(np.sort(read), np.iinfo(np.int64).max)
     shown = rows << 32 | articles
     return read[np.searchsorted(read, shown)] == shown

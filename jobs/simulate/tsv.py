@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from evenfeed.jobs.simulate.catalogue import Catalogue
 from evenfeed.jobs.simulate.pages import Pages
-from evenfeed.jobs.simulate.ragged import Ragged
 from evenfeed.jobs.simulate.topics import SUBTOPICS
+from evenfeed.models.ragged import Ragged
 
 
 def news_lines(catalogue: Catalogue, articles: range) -> Iterator[str]:
@@ -30,12 +30,11 @@ class BehaviorLines:
         self._written = 0
 
     def format(self, day: date, seconds: np.ndarray, who: np.ndarray, history: Ragged, pages: Pages) -> str:
-        articles, lengths = pages.candidates
         rows = zip(
             who.tolist(),
             map(_clock, seconds.tolist()),
             _join(self._ids, history),
-            _join(self._labelled, Ragged(2 * articles + pages.clicked, lengths)),
+            _join(self._labelled, pages.candidates.with_values(2 * pages.candidates.values + pages.clicked)),
             strict=True,
         )
         first = self._written + 1
@@ -54,5 +53,4 @@ def _clock(second: int) -> str:
 
 
 def _join(words: pa.Array, rows: Ragged) -> list[str]:
-    offsets = np.concatenate([[0], np.cumsum(rows.lengths)]).astype(np.int32)
-    return pc.binary_join(pa.ListArray.from_arrays(offsets, words.take(rows.values)), " ").to_pylist()
+    return pc.binary_join(pa.LargeListArray.from_arrays(rows.offsets, words.take(rows.values)), " ").to_pylist()
