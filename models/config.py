@@ -16,7 +16,7 @@ class NetworkConfig:
     dropout: float = _setting(0.2, "Share of each layer's output zeroed in training.", ge=0, lt=1)
     batch_size: int = _setting(128, "Clicks in a training step.", ge=1)
     batch_growth: int = _setting(8, "Most times that a large training set multiplies the batch size.", ge=1)
-    word_batch_growth: int = _setting(4, "The same limit, and no higher, for a network that reads words.", ge=1)
+    word_batch_limit: int = _setting(512, "Most clicks in a step, for a network that reads words.", ge=1)
     learning_rate: float = _setting(0.002, "Adam's step size for a network that reads words, and for id vectors.", gt=0)
     adapter_size: int = _setting(256, "Hidden size of the layer that adapts sentence vectors.", ge=1)
     fine_tuning_rate: float = _setting(0.0002, "Adam's step size for a network on sentence vectors.", gt=0)
@@ -41,7 +41,7 @@ class SentiRecConfig(NrmsConfig):
 
 @dataclass(frozen=True)
 class LsturConfig(NetworkConfig):
-    word_batch_growth: int = _setting(1, "That limit on words, where large batches cost LSTUR accuracy.", ge=1)
+    word_batch_limit: int = _setting(32, "Most clicks in a step on words, where more cost LSTUR accuracy.", ge=1)
     filters: int = _setting(64, "Convolution filters over a title, or the size of its LSTM.", ge=2)
     window: int = _setting(3, "Words that a filter reads.", ge=1)
     topic_size: int = _setting(32, "Size of the category vector, and of the subcategory vector.", ge=0)
@@ -89,6 +89,7 @@ PAPER: dict[str, dict[str, Any]] = {
         "topic_size": 50,
         "attention_size": 200,
         "batch_size": 400,
+        "word_batch_limit": 400,
         "batch_growth": 1,
         "learning_rate": 0.01,
     },

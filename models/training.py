@@ -70,8 +70,8 @@ class Epoch:
 
 def batch_size(network: Network, clicks: int) -> int:
     config = network.config
-    most = min(config.batch_growth, config.word_batch_growth) if network.reads_words else config.batch_growth
-    return config.batch_size * max(1, min(clicks // (_FEWEST_STEPS * config.batch_size), most))
+    size = config.batch_size * max(1, min(clicks // (_FEWEST_STEPS * config.batch_size), config.batch_growth))
+    return min(size, config.word_batch_limit) if network.reads_words else size
 
 
 def fit(network: Network, clicks: Clicks, holdout: Callable[[], float | None], run: Run) -> list[Epoch]:
@@ -81,9 +81,8 @@ def fit(network: Network, clicks: Clicks, holdout: Callable[[], float | None], r
     """
     config = network.config
     size = batch_size(network, len(clicks))
-    rate = (config.learning_rate if network.reads_words else config.fine_tuning_rate) * (
-        size / config.batch_size
-    ) ** 0.5
+    rate = config.learning_rate if network.reads_words else config.fine_tuning_rate
+    rate *= (size / config.batch_size) ** 0.5
     trainer = Trainer(network, lambda network, batch: network(batch)[1], rate, run.seed, run.checkpoint("fitting"))
 
     def batches(rng: np.random.Generator) -> Iterable[Any]:
