@@ -29,6 +29,8 @@ def metrics(ranked: pd.DataFrame) -> pd.DataFrame:
     rows = Ragged.from_lengths(rank[order], np.bincount(impression))
     if not len(rows) or (rows.values != rows.positions + 1).any():
         raise EvenfeedError("There must be an impression, and the ranks of each must run 1, 2, 3 and so on.")
+    if not ranked["clicked"].dropna().isin([0, 1]).all():
+        raise EvenfeedError("clicked must be 1 or 0, or true or false.")
     first = order[rows.offsets[:-1]]
     lists = {
         "rank": as_lists(rows, rows.positions + 1),

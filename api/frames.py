@@ -8,6 +8,8 @@ from evenfeed.lake.schemas import TEXT
 
 
 def require(frame: pd.DataFrame, what: str, *names: str) -> None:
+    if not isinstance(frame, pd.DataFrame):
+        raise EvenfeedError(f"The {what} must be a pandas DataFrame, not a {type(frame).__name__}.")
     if missing := [name for name in names if name not in frame]:
         raise EvenfeedError(f"The {what} need the columns {', '.join(names)}, and lack {', '.join(missing)}.")
 

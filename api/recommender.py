@@ -1,7 +1,8 @@
 """A saved version that ranks candidates as the pipeline does."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 
 from evenfeed.api.frames import column, require
 from evenfeed.jobs import predict
+from evenfeed.jobs.ingest.language import ENGLISH
 from evenfeed.jobs.ingest.sentiment import tone
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
@@ -33,15 +35,16 @@ class Recommender:
 
     def rank(
         self,
-        candidates: Sequence[str],
-        history: Sequence[str],
+        candidates: Iterable[str],
+        history: Iterable[str],
         user_id: str | None = None,
         *,
         ranker: str = "served",
         articles: pd.DataFrame | None = None,
     ) -> pd.DataFrame:
         """One reader's candidates, best first, with `rank`, `score` and `sentiment`. `history` is oldest first."""
-        one = pd.DataFrame({"user_id": [user_id], "history": [history], "candidates": [candidates]})
+        read, shown = (ids if isinstance(ids, str) else list(ids) for ids in (history, candidates))
+        one = pd.DataFrame({"user_id": [user_id], "history": [read], "candidates": [shown]})
         ranked = self.rank_impressions(one, ranker=ranker, articles=articles)
         return ranked.sort_values("rank", ignore_index=True)[["news_id", "rank", "score", "sentiment"]]
 
@@ -55,9 +58,13 @@ class Recommender:
         """
         predictor = self._predictor
         predict.choose(predictor.workspace, self.version, ranker)
-        table, known = _impressions(impressions), predictor.articles(None if articles is None else _articles(articles))
-        shown = pc.unique(pc.list_flatten(table["candidates"]))
-        if len(unknown := shown.filter(pc.invert(pc.is_in(shown, known["news_id"])))):
+        language = predictor.workspace.settings.input.language
+        table = _impressions(impressions)
+        known = predictor.articles(None if articles is None else _articles(articles, language))
+        shown, read = (pc.unique(pc.list_flatten(table[name])) for name in ("candidates", "history"))
+        # A history may hold articles that are gone, but one that holds nothing else is a mistake.
+        needed = shown if pc.any(pc.is_in(read, known["news_id"])).as_py() else pa.concat_arrays([shown, read])
+        if len(unknown := needed.filter(pc.invert(pc.is_in(needed, known["news_id"])))):
             raise EvenfeedError(f"There is no article {unknown[0].as_py()!r}. Give its title in `articles`.")
         return pa.concat_tables(predict.candidates(predictor.rank(table, known, ranker))).to_pandas()
 
@@ -78,13 +85,18 @@ def _impressions(frame: pd.DataFrame) -> pa.Table:
         raise EvenfeedError("Each impression needs an impression_key of its own. Drop the column to number them.")
     if not pc.min(pc.list_value_length(lists["candidates"]).fill_null(0)).as_py():
         raise EvenfeedError("There must be an impression, and each needs at least one candidate.")
-    if any(len(set(ids)) < len(ids) for ids in frame["candidates"]):
-        raise EvenfeedError("An impression lists a candidate twice.")
+    for shown, clicks in zip(lists["candidates"].to_pylist(), lists["clicks"].to_pylist(), strict=True):
+        if len(distinct := set(shown)) < len(shown):
+            raise EvenfeedError("An impression lists a candidate twice.")
+        if strays := set(clicks or ()) - distinct:
+            raise EvenfeedError(
+                f"clicks must hold ids of its impression's candidates, and {strays.pop()!r} is not one."
+            )
     empty = pa.scalar([], IDS)
     return pa.table(texts | lists | {"history": lists["history"].fill_null(empty)})
 
 
-def _articles(frame: pd.DataFrame) -> pa.Table:
+def _articles(frame: pd.DataFrame, language: str) -> pa.Table:
     require(frame, "articles", "news_id", "title")
     texts = {name: column(frame, name, TEXT) for name in ("news_id", "title", "category", "subcategory")}
     if len(pc.unique(texts["news_id"]).drop_null()) < len(frame):
@@ -92,6 +104,7 @@ def _articles(frame: pd.DataFrame) -> pa.Table:
     titles, supplied = texts["title"].fill_null(""), column(frame, "sentiment", NUMBER)
     if pc.any(pc.greater(pc.abs(supplied), 1)).as_py():
         raise EvenfeedError("A sentiment must be from -1 to 1.")
-    pairs = zip(titles.to_pylist(), supplied.to_pylist(), strict=True)
-    sentiment = pa.array([tone(title) if given is None else given for title, given in pairs], NUMBER)
+    english = bool(re.match(ENGLISH, language))
+    scores = [tone(title, english) if english or language == "auto" else None for title in titles.to_pylist()]
+    sentiment = pc.coalesce(supplied, pa.array(scores, NUMBER))
     return pa.table(texts | {"title": titles, "sentiment": sentiment})

@@ -47,6 +47,7 @@ def experiment(
         return
     file = study.find(name)
     plan = study.read(file)
+    _require_output(out, paths or [home / "landing"])
 
     from evenfeed.jobs.experiment.job import experiment
 
@@ -64,6 +65,7 @@ def experiment(
     }
     columns = ["auc", "mrr", "ndcg@10", "senti@10"]
     show(["variant", *columns], ([one.name, *(cells[one.name, key] for key in columns)] for one in plan.variants))
+    say(f"± is a 95% interval over readers{f' and {seeds} seeds' if seeds > 1 else ' only, since there is one seed'}.")
     if verdicts := {row["claim"]: row["verdict"] for row in tables["claims"].to_pylist()}:
         say("")
         show(["claim", "verdict"], verdicts.items())
@@ -119,7 +121,7 @@ def _require_output(path: Path | None, inputs: list[Path], *endings: str) -> Non
     """Checked first, so that no work is lost to a wrong name and no input to a slip."""
     if not path:
         return
-    if path.suffix.lower() not in endings:
+    if endings and path.suffix.lower() not in endings:
         raise EvenfeedError(f"The name {path} must end in {' or '.join(endings)}.")
     if any(path.resolve().is_relative_to(one.expanduser().resolve()) for one in inputs):
         raise EvenfeedError(f"{path} is among the files to read. Write it somewhere else.")

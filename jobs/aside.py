@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from evenfeed.jobs.ingest import assembly
+from evenfeed.jobs.ingest.database import database
 from evenfeed.jobs.ingest.job import ingest, require_usable
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.branches import branch
@@ -24,3 +26,16 @@ def ingest_aside(workspace: Workspace, paths: Sequence[Path], root: Path, *share
     if not side.lake.days("impressions"):
         raise EvenfeedError(f"There are no impressions in {', '.join(map(str, paths))}. Name the logs too.")
     return side
+
+
+def keep_reads(workspace: Workspace, side: Workspace) -> None:
+    """On a day that both have, the side's events replaced the workspace's `reads`. Put those back into histories."""
+    logged = side.lake.days("events")
+    if not (shared := {*logged} & {*workspace.lake.days("reads")}):
+        return
+    with database(side.lake, side.settings.input.memory_gb) as db:
+        for day in sorted(day for day in logged if day >= min(shared)):
+            own, theirs = (one.lake.dataset("reads", [day]) for one in (side, workspace))
+            db.write("reads", day, "FROM own UNION FROM theirs", own=own, theirs=theirs)
+            assembly.reuse(db, day)
+            assembly.write_impressions(db, day, side.settings)

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from evenfeed.jobs import catalogue, curves, measure, pool, progress, rankings
 from evenfeed.jobs.arrays import Impressions, as_lists, blocks, codes, numbers
-from evenfeed.jobs.aside import ingest_aside
+from evenfeed.jobs.aside import ingest_aside, keep_reads
 from evenfeed.jobs.ranker import Ranker
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
 from evenfeed.lake import files
@@ -95,18 +95,22 @@ def choose(workspace: Workspace, version: str | None, name: str = rankings.SERVE
 def predict(workspace: Workspace, paths: Sequence[Path], version: str, name: str) -> pa.Table:
     """`Predictor.rank` of the impressions in these files, in the files' order. Counts stop before the first of them."""
     with workspace.lake.in_use(), workspace.lake.scratch() as folder:
-        # Histories that are built from events go on from the site's own reads.
         side = ingest_aside(workspace, paths, folder / "lake", "reads")
-        logged, shown, delivered = (side.lake.read(table) for table in ("impressions", "exposures", "deliveries"))
-        predictor = Predictor.of(workspace, version, side.lake.days("impressions")[0] - ONE_DAY)
-        articles = predictor.articles(catalogue.articles(side, date.max).drop_columns("first_seen_at"))
-    _require_articles(workspace, shown, articles)
-    file = delivered["sequence"].take(pc.index_in(logged["delivery"], delivered["delivery"]))
-    in_order = blocks(logged.append_column("file", file), "file", "line", "time", "impression_key")
-    with progress.working("Ranking", len(logged)) as task:
-        return pa.concat_tables(
-            predictor.rank(block, articles, name) for block in progress.counted(in_order, task, len)
-        )
+        keep_reads(workspace, side)
+        days = side.lake.days("impressions")
+        predictor = Predictor.of(workspace, version, days[0] - ONE_DAY)
+
+        def articles(day: date) -> pa.Table:
+            return predictor.articles(catalogue.articles(side, day - ONE_DAY).drop_columns("first_seen_at"))
+
+        _require_articles(workspace, side.lake.read("exposures"), articles(days[0]))
+        parts = []
+        for day in progress.track(days, "Ranking", len(days)):
+            logged, known = side.lake.read("impressions", [day]), articles(day)
+            parts += [predictor.rank(block, known, name) for block in blocks(logged, "time", "impression_key")]
+        ranked, delivered = pa.concat_tables(parts), side.lake.read("deliveries")
+    file = delivered["sequence"].take(pc.index_in(ranked["delivery"], delivered["delivery"]))
+    return ranked.append_column("file", file).sort_by([("file", "ascending"), ("line", "ascending")])
 
 
 def _require_articles(workspace: Workspace, shown: pa.Table, articles: pa.Table) -> None:

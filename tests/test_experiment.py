@@ -1,16 +1,17 @@
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import DAYS, FLAGS, cli, rows
+from support import DAYS, FLAGS, article, cli, rows, write
 
 from evenfeed.jobs import fitting, rankings
 from evenfeed.jobs.arrays import Impressions
-from evenfeed.jobs.experiment import study, trials
+from evenfeed.jobs.experiment import job, study, trials
 from evenfeed.jobs.simulate import simulate
 from evenfeed.jobs.workspace import Workspace
 
@@ -75,7 +76,7 @@ def test_a_study_gives_figures_intervals_and_verdicts(done):
     assert found["value"] > 0.6 and found["simulated"]
     verdicts = {row["claim"]: row["verdict"] for row in results(done.out, "claims")}
     assert verdicts["Re-ranking lowers the echo"] == "held" != verdicts["Popularity is best"]
-    assert "simulated" in done.result.out and done.result.err.count("Training") == 2
+    assert "simulated" in done.result.out and done.result.err.count("with seed") == 2
 
 
 def test_the_page_keeps_a_users_text_as_text(done, browser):
@@ -192,6 +193,43 @@ def test_forgetting_a_reader_reaches_the_experiments(done, logs, tmp_path):
     assert "U8" in readers and "U7" not in readers
 
 
+def test_event_logs_use_the_workspaces_articles_less_what_it_retracted(workspace, tmp_path, spark):
+    write(tmp_path / "news.tsv", [article(f"N{n}", "Great joy" if n % 2 else "Awful war") for n in range(20)])
+    for day, name in zip(DAYS, ["TrainSet-1", "TrainSet-2", "TrainSet-3", "val", "val-bad"], strict=False):
+        shown = [(user, (user + day.day * k) % 20, int(k == 1)) for user in range(9) for k in (1, 2, 3)]
+        lines = [f"{user},U{user},{day} 09:00,N{news},{clicked}" for user, news, clicked in shown]
+        write(workspace.landing / f"{name}.csv", ["impression_id,user_id,time,news_id,clicked", *lines])
+    (file := tmp_path / "plain.toml").write_text('variant = [{ name = "Random", ranker = "random" }]')
+
+    def run(*more):
+        return cli("experiment", file, "--home", workspace.home, "--format", "json", *more)
+
+    assert "Name their file too" in run().err
+    assert cli("ingest", tmp_path / "news.tsv", workspace.landing / "val-bad.csv", "--home", workspace.home).code == 0
+    assert f"testing on {DAYS[3]} to {DAYS[4]}" in run().err
+    assert cli("ingest", "--retract", workspace.landing / "val-bad.csv", "--home", workspace.home).code == 0
+    assert f"testing on {DAYS[3]} to {DAYS[3]}" in (whole := run()).err
+    assert whole.out != run("--set", "lists.history_days=1").out
+    assert "among the files to read" in run("--out", workspace.landing / "results").err
+    write(workspace.reports / "index.html", ["the nights"])
+    assert "not a study's" in run("--out", workspace.reports).err
+
+
+def test_the_papers_sizes_lie_over_the_workspaces_file_and_under_the_command(workspace):
+    (workspace.home / "evenfeed.toml").write_text("[sentirec]\nheads = 2\nhead_size = 2\n")
+    plan = study.read(file := study.find("compare"))
+    by_name = {one.name: job._settings(workspace, ["sentirec.head_size=3"], file, plan, one) for one in plan.variants}
+    sizes = {name: (by_name[name].sentirec.heads, by_name[name].sentirec.head_size) for name in ("NRMS", "Evenfeed")}
+    assert sizes == {"NRMS": (20, 3), "Evenfeed": (2, 3)}
+
+
+def test_the_manuals_study_is_valid(tmp_path):
+    manual = (Path(__file__).parents[1] / "docs/experiments.md").read_text(encoding="utf-8")
+    (file := tmp_path / "own.toml").write_text(manual.partition("```toml")[2].partition("```")[0], encoding="utf-8")
+    assert [one.name for one in study.read(file).variants] == ["Popular", "Clicks = 5", "Clicks = 50"]
+    assert all(f"| `{name}` |" in manual for name in study.built_in())
+
+
 def test_same_mood_drops_the_opposite_polarity():
     articles = pa.table({"news_id": list("HABCD"), "title": list("habcd"), "sentiment": [-0.5, 0.8, -0.4, 0.0, None]})
     logged = {"impression_key": ["k"], "user_id": ["u"], "history": [["H"]], "candidates": [list("ABCD")]}
@@ -207,7 +245,10 @@ ONE = '[[variant]]\nname = "A"\nranker = "nrms"\n'
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "variant: Field required"),
+        ("", "begin each with [[variant]]"),
+        (ONE.replace("[[variant]]", "[variant]"), "begin each with [[variant]]"),
+        (ONE + ONE.replace("A", "B") + 2 * "[[claim]]\nsays = 'x'\nhigher = 'A'\nlower = 'B'\n", "two claims say 'x'"),
+        (ONE + "set = 'lists.history_days=1'", "every variant reads the same logs"),
         ("title = ", "not valid UTF-8 TOML"),
         (ONE + ONE, "two variants are named 'A'"),
         (ONE.replace("nrms", "bert"), "variant 1: ranker 'bert' is not one of"),

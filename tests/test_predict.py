@@ -87,6 +87,18 @@ def test_an_unlabelled_file_with_new_articles_is_ranked_in_its_own_order_and_not
     assert before == {table: site.lake.stamp(table) for table in before}
 
 
+def test_a_day_is_ranked_with_the_workspaces_reads_and_no_later_headline(copy, tmp_path):
+    header = "impression_id,user_id,time,news_id,clicked"
+    write(tmp_path / "morning.csv", [header, "1,ann,2025-03-06 08:00,N400,1", "1,ann,2025-03-06 08:00,N401,0"])
+    assert cli("ingest", tmp_path / "morning.csv", "--home", copy.home).code == 0
+    for day, title in ((DAYS[3], "Quiet day"), (DAYS[4], "Terrible crash kills three")):
+        write(tmp_path / f"new/{day}/events.csv", [header, f"2,ann,{day} 15:00,X1,1", f"2,ann,{day} 15:00,N402,0"])
+        write(tmp_path / f"new/{day}/articles.csv", ["news_id,title", f"X1,{title}"])
+    write(tmp_path / "new/articles.csv", ["news_id,title,sentiment", "N400,Gloom,-0.75"])
+    first = json.loads(predict(copy, tmp_path / "new", "--format", "json").out)[0]
+    assert (first["news_id"], first["sentiment"], first["mood"]) == ("X1", compound("Quiet day"), -0.75)
+
+
 def test_figures_of_impressions_that_the_model_learned_from_are_set_apart(site, logs):
     result = predict(site, logs / str(DAYS[2]) / "behaviors.tsv", "--metrics", "--format", "json")
     counts = {row["segment"]: row["n"] for row in json.loads(result.out) if row["metric"] == "auc"}
@@ -130,7 +142,13 @@ def test_the_api_ranks_one_readers_candidates_with_a_new_headline(model):
     ranked = model.rank(["N400", "7", "8"], ["N1", "gone"], "U1", ranker="unbalanced", articles=new)
     assert ranked["rank"].tolist() == [1, 2, 3] and ranked.score.is_monotonic_decreasing
     assert ranked.set_index("news_id").sentiment[["7", "8"]].tolist() == [-0.3412, 0.5]
-    assert set(model.rank(["N400", "N401"], []).news_id) == {"N400", "N401"}
+    assert set(model.rank(pd.Series(["N400", "N401"]), []).news_id) == {"N400", "N401"}
+
+
+def test_the_api_scores_no_title_of_a_site_in_another_language(copy):
+    (copy.home / "evenfeed.toml").write_text('[input]\nlanguage = "de"\n')
+    new = pd.DataFrame({"news_id": ["X"], "title": ["Bayern war top"]})
+    assert api.load(copy.home).rank(["X"], ["N1"], articles=new).sentiment.isna().all()
 
 
 def test_the_api_measures_a_case_worked_by_hand():
@@ -148,6 +166,10 @@ def test_the_apis_errors_name_the_cause(model):
         (lambda: model.rank(["A"], [], articles=twice), "news_id of its own"),
         (lambda: model.rank_impressions(pd.DataFrame({"candidates": [["N1"]]})), "lack history"),
         (lambda: api.metrics(pd.DataFrame({"impression_key": 1, "rank": [0, 1], "clicked": True})), "must run 1, 2"),
+        (lambda: model.rank(["N400"], ["N1 N2"]), "no article 'N1 N2'"),
+        (lambda: model.rank_impressions({"candidates": [["N1"]]}), "must be a pandas DataFrame"),
+        (lambda: model.rank_impressions(pd.DataFrame([{"candidates": ["N1"], "history": [], "clicks": [1]}])), "'1'"),
+        (lambda: api.metrics(pd.DataFrame({"impression_key": 1, "rank": [1, 2], "clicked": [1, -1]})), "1 or 0"),
         (lambda: api.load("nowhere"), "no workspace"),
     ]:
         with pytest.raises(api.EvenfeedError, match=message):

@@ -1,6 +1,8 @@
 """Running a study: every variant under every seed, then its Parquet files and its page."""
 
+import json
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,10 +19,12 @@ from evenfeed.jobs.settings import Settings
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake import files
 from evenfeed.lake.errors import EvenfeedError
+from evenfeed.models.config import PAPER
 from evenfeed.models.zoo import NETWORKS
 
 # A network learns from all of the earlier days, unless the study or its user says otherwise.
 _UNLIMITED = ["train.window_days=3650", "train.max_clicks=1000000000"]
+_PAPER = [f"{section}.{key}={json.dumps(value)}" for section, some in PAPER.items() for key, value in some.items()]
 
 
 def experiment(
@@ -35,9 +39,14 @@ def experiment(
 ) -> dict[str, pa.Table]:
     """Write the study's tables and page into `out`, and return the tables. Seeds count up from the setting `seed`."""
     variants = [(one, _settings(workspace, overrides, file, plan, one)) for one in plan.variants]
+    if (out / "index.html").exists() and not (out / "results.parquet").exists():
+        raise EvenfeedError(f"{out} has an index.html that is not a study's. Name another folder with --out.")
     out.mkdir(parents=True, exist_ok=True)
     with workspace.lake.in_use():
-        data = logs.prepare(workspace, paths, test_days)
+        # Histories that are built from events must be long enough for the variant that reads the most.
+        longest = max((settings.samples for _, settings in variants), key=lambda samples: samples.history)
+        storing = replace(workspace, settings=workspace.settings.model_copy(update={"samples": longest}))
+        data = logs.prepare(storing, paths, test_days)
         shown = Impressions.of(data.tested, data.articles, workspace.settings.samples.history)
         results = Results(plan, shown.reader)
         # Seeds come first, because each draws its own negatives.
@@ -76,9 +85,16 @@ def _settings(workspace: Workspace, overrides: Sequence[str], file: Path, plan: 
     """The workspace's file, under the study's settings, under the user's overrides, under the variant's own."""
     shared = [*_UNLIMITED, *plan.set] if variant.ranker in NETWORKS else []
     for override in [*plan.set, *variant.overrides]:
-        if override.strip().startswith(("timezone", "input.", "columns.", "quality.", "spark.")):
+        if override.strip().startswith(("timezone", "input.", "columns.", "quality.", "spark.", "lists.history_days")):
             raise EvenfeedError(f"{file}: every variant reads the same logs, so give {override} with --set instead.")
+    layers = [*shared, *overrides, *variant.overrides]
     try:
-        return Workspace.open(workspace.home, [*shared, *overrides, *variant.overrides]).settings
+        settings = Workspace.open(workspace.home, layers).settings
+        # A preset alone would lie under the sizes that the workspace has chosen for its own nights.
+        return (
+            Workspace.open(workspace.home, _PAPER + layers).settings
+            if shared and settings.preset == "paper"
+            else settings
+        )
     except EvenfeedError as error:
         raise EvenfeedError(f"{file}: variant {variant.name!r}: {error}") from None

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from evenfeed.jobs import catalogue, gate
 from evenfeed.jobs.aside import ingest_aside
-from evenfeed.jobs.ingest import exposures, staging
+from evenfeed.jobs.ingest import exposures, histories, staging
 from evenfeed.jobs.ingest.job import data_files
 from evenfeed.jobs.ingest.staging import Delivery
 from evenfeed.jobs.split import between, split
@@ -22,7 +22,8 @@ from evenfeed.lake.errors import EvenfeedError
 
 log = logging.getLogger(__name__)
 
-_ROLE = re.compile(r"(?<![a-z])(train|dev|valid|test)(?:ing|ation)?(?![a-z])", re.IGNORECASE)
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_ROLE = re.compile(r"(train|dev|val|test)(?:ing|id|idation|set)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,18 @@ class Logs:
 
 def prepare(workspace: Workspace, paths: Sequence[Path], test_days: int | None) -> Logs:
     """With no `test_days`, a `dev` folder beside a `train` folder is the test, or else the last day with labels."""
-    settings = workspace.settings
-    delivered = list(staging.examine_all(data_files(paths, workspace.lake.root), settings))
+    settings, lake = workspace.settings, workspace.lake
+    delivered = list(staging.examine_all(data_files(paths, lake.root), settings))
+    shared = ["retractions"] if any(one.kind == "news" for one in delivered) else ["retractions", "article_revisions"]
+    if "article_revisions" in shared and not lake.paths("article_revisions"):
+        raise EvenfeedError(f"There are no articles in {', '.join(map(str, paths))}. Name their file too.")
     inputs = {
         "files": [(one.id, one.source.named_day) for one in delivered],
+        "shared": [lake.stamp(table) for table in shared],
+        "histories": [settings.lists.history_days, histories.reads_used(settings.samples.history)],
         **settings.model_dump(include={"timezone", "input", "columns"}),
     }
-    site = ingest_aside(workspace, paths, workspace.lake.experiments / files.named_for(inputs))
+    site = ingest_aside(workspace, paths, lake.experiments / files.named_for(inputs), *shared)
     days = [day for day in site.lake.days("impressions") if exposures.has_labels(site.lake, [day])]
     first_tested = None if test_days else _first_of_dev(site, delivered, days)
     if not first_tested:
@@ -76,6 +82,7 @@ def prepare(workspace: Workspace, paths: Sequence[Path], test_days: int | None) 
             f"{first_tested}, where the test begins. Give more logs, choose other --test-days, or let a blocked day "
             "through with --set quality.NAME=VALUE."
         )
+    log.info("Training on %s to %s, and testing on %s to %s", learning[0], learning[-1], testing[0], testing[-1])
     blocked = [one.day for one in verdicts if not one.passed]
     return Logs(site, learning, testing, blocked, catalogue.articles(site, learning[-1]), tested)
 
@@ -84,7 +91,8 @@ def _first_of_dev(site: Workspace, delivered: list[Delivery], labelled: list[dat
     """The first day of the `dev` logs. None unless some logs are named as `train` and others as `dev`."""
     names = {one.id: str(one.source) for one in delivered if one.kind != "news"}
     shared = os.path.commonpath(list(names.values()))
-    roles = {key: _ROLE.findall(name.removeprefix(shared))[-1:] for key, name in names.items()}
+    words = {key: _WORD.findall(name.removeprefix(shared)) for key, name in names.items()}
+    roles = {key: [found[1] for found in map(_ROLE.fullmatch, some) if found][-1:] for key, some in words.items()}
     days: dict[str, list[date]] = {"train": [], "dev": []}
     for row in site.lake.read("deliveries").to_pylist():
         if row["day"] in labelled and row["stored"] and (role := roles.get(row["delivery"])):

@@ -15,9 +15,10 @@ Row = dict[str, Any]
 
 _ESTIMATE = dict.fromkeys(["value", "low", "high"], NUMBER)
 _GAIN = dict.fromkeys(["gain", "gain_low", "gain_high"], NUMBER)
+_NOTES = {"clicks": COUNT, "epochs": COUNT, "fallback": FLAG}
 _SCHEMAS = {
     "results": {"variant": TEXT, "sweep": TEXT, "at": NUMBER, "metric": TEXT, **_ESTIMATE, "baseline": TEXT, **_GAIN},
-    "runs": {"variant": TEXT, "seed": COUNT, "metric": TEXT, "value": NUMBER, "clicks": COUNT, "epochs": COUNT},
+    "runs": {"variant": TEXT, "seed": COUNT, "metric": TEXT, "value": NUMBER, **_NOTES},
     "claims": {
         **dict.fromkeys(["claim", "verdict", "metric", "higher", "lower"], TEXT),
         **{"margin": NUMBER, **_GAIN, "pair_verdict": TEXT},

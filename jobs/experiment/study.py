@@ -1,6 +1,7 @@
 """A study's file: the variants to compare, and the claims to judge."""
 
 import difflib
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -107,8 +108,9 @@ class Study(Section):
     @model_validator(mode="after")
     def _check(self) -> Self:
         names = [one.name for one in self.variants]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise ValueError(f"two variants are named {twice[0]!r}")
+        for what, texts in (("variants are named", names), ("claims say", [one.says for one in self.claim])):
+            if twice := [text for text, count in Counter(texts).items() if count > 1]:
+                raise ValueError(f"two {what} {twice[0]!r}")
         for name in [self.baseline, self.shade, *(name for one in self.claim for name in (*one.higher, *one.lower))]:
             if name is not None and name not in names:
                 raise ValueError(f"no variant is named {name!r}. Did you mean {_nearest(name, names)!r}?")
@@ -148,6 +150,8 @@ def _nearest(name: str, known: list[str]) -> str:
 def _explain(path: Path, problem: Any) -> str:
     where = [str(part + 1) if isinstance(part, int) else part for part in problem["loc"]]
     cause = problem["msg"].removeprefix("Value error, ")
+    if where in (["variant"], ["claim"]) and problem["type"] in ("list_type", "missing"):
+        cause = f"begin each with [[{where[0]}]], in double brackets"
     if problem["type"] == "extra_forbidden":
         section: type[Section] = Study if len(where) == 1 else Claim if where[0] == "claim" else _Entry
         cause = f"unknown key. Did you mean {_nearest(where[-1], list(section.model_fields))}?"

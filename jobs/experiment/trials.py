@@ -48,6 +48,10 @@ def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings) ->
     elif variant.ranker in (rankings.SERVED, rankings.UNBALANCED):
         every = settings.model_dump(exclude={"spark", "airflow", "retention"})
         arrays, notes = _once(logs, site, every, lambda trial: _replay(logs, site, trial), variant)
+        if notes["fallback"]:
+            log.warning(
+                "%s: no model was promoted with seed %d, so it ranks by popularity", variant.name, settings.seed
+            )
         strength = notes["strength"] if variant.ranker == rankings.SERVED else 0.0
         ordered = rankings.balanced(settings, shown, rankings.plain(shown, arrays["score"]), strength)
     else:

@@ -30,13 +30,17 @@ _SPANS = """
 """
 
 
+def reads_used(needed: int) -> int:
+    return max(_FEWEST_READS, 2 * needed)
+
+
 def build(db: Database, reads: ds.Dataset, needed: int) -> pa.Table:
     """A `history` for each `impression_key` of the table `built`. An article read twice stands at its later place.
 
     All reads are numbered by reader and time, so a history is a span of numbers, and its cost does not grow with
     how much that reader has read in all.
     """
-    most = max(_FEWEST_READS, 2 * needed)
+    most = reads_used(needed)
     db.keep("numbered", _NUMBERED, past=reads)
     entries, spans = db.select(_AGAIN), db.select(_SPANS, most=most)
     ids, again = pc.dictionary_encode(entries["news_id"]).combine_chunks(), entries["again"].to_numpy()

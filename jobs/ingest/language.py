@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-ENGLISH = r"^(?i)(en|eng|english)([-_ ].*)?$"
-"""The ways to name English, as a pattern for DuckDB."""
+ENGLISH = r"(?i)^(en|eng|english)([-_ ].*)?$"
+"""The ways to name English."""
 NOT_ENGLISH = "not English"
 
 # Common short words that are rare in the other group. Shared ones, such as "in" and "van", are in neither.
