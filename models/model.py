@@ -82,7 +82,7 @@ class Model:
         return Articles(tokens, texts.vectors, *categories, texts.sentiment)
 
     def shading(self, texts: Texts) -> list[list[tuple[str, float]]]:
-        """Each title in pieces, with each piece's share of the attention. Empty if the network does not weigh words."""
+        """Each title in pieces, with the attention paid to each. Empty if the network does not weigh words."""
         articles = self.articles(texts)
         weights = self.network.word_attention(articles)
         if weights is None or isinstance(self.titles, Encoder):

@@ -51,14 +51,14 @@ def tokenize(tokenizer: Tokenizer, titles: Sequence[str], limit: int) -> Ragged:
 
 
 def pieces(tokenizer: Tokenizer, title: str, weights: Sequence[float]) -> list[tuple[str, float]]:
-    """The title as typed, cut into words and what lies between them. A word has the summed weights of its tokens."""
-    encoding, totals = tokenizer.encode(title, add_special_tokens=False), defaultdict[Any, float](float)
+    """The title as typed, cut into words and what lies between them. A word has the mean weight of its tokens."""
+    encoding, by_word = tokenizer.encode(title, add_special_tokens=False), defaultdict[Any, list[float]](list)
     for word, weight in zip(encoding.word_ids, weights, strict=False):  # a long title has more words than weights
-        totals[word] += weight
+        by_word[word].append(weight)
     found, at = [], 0
-    for word, total in totals.items():
+    for word, own in by_word.items():
         start, end = encoding.word_to_chars(word) or (at, at)
-        found += [(title[at:start], 0.0), (title[max(at, start) : end], total)]
+        found += [(title[at:start], 0.0), (title[max(at, start) : end], sum(own) / len(own))]
         at = end
     return [piece for piece in [*found, (title[at:], 0.0)] if piece[0]]
 

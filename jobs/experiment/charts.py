@@ -49,7 +49,7 @@ def _dots(variants: list[Variant], figures: Figures, metric: str, gain: bool, ax
         axes.axvline(0, color=INK, linewidth=0.8)
     axes.set_yticks(range(len(values)), [textwrap.fill(one.name, 20) for one in variants], fontsize=8.5)
     axes.set_ylim(len(values) - 0.5, -0.5)
-    axes.xaxis.set_major_locator(MaxNLocator(3))
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     axes.grid(axis="x")
 
 
