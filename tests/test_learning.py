@@ -9,10 +9,10 @@ from support import SMALL
 
 from evenfeed.jobs import catalogue, gate, measure, pool
 from evenfeed.jobs.arrays import Impressions
+from evenfeed.jobs.fitting import prepare, slates
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.samples import build_samples
 from evenfeed.jobs.simulate import simulate
-from evenfeed.jobs.train import prepare, slates
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.models.training import Run, fit
 from evenfeed.models.zoo import NETWORKS

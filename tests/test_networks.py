@@ -157,8 +157,9 @@ def test_a_saved_model_keeps_its_vocabulary_and_scores(name, tmp_path):
 @every_network
 def test_training_lowers_the_loss_and_repeats_exactly(name):
     def run():
-        model = make_model(name, epochs=80, batch_size=16, learning_rate=0.02, fine_tuning_rate=0.02, dropout=0.1)
-        return fit(model.network, make_clicks(model, count=32), lambda: None, Run(seed=1))
+        rates = {"learning_rate": 0.01, "fine_tuning_rate": 0.01}
+        model = make_model(name, trained=False, epochs=60, batch_size=8, dropout=0.1, **rates)
+        return fit(model.network, make_clicks(model, count=16), lambda: None, Run(seed=1))
 
     epochs = run()
     assert epochs[-1].loss < 0.9 * epochs[0].loss

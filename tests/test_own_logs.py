@@ -9,10 +9,10 @@ import pytest
 from support import SMALL, cli, reopen, rows, write
 
 from evenfeed.jobs import catalogue, pool, spark
+from evenfeed.jobs.fitting import prepare
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.readers import readers
 from evenfeed.jobs.samples import draw
-from evenfeed.jobs.train import prepare
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 
