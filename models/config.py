@@ -41,7 +41,7 @@ class SentiRecConfig(NrmsConfig):
 
 @dataclass(frozen=True)
 class LsturConfig(NetworkConfig):
-    word_batch_limit: int = _setting(32, "Most clicks in a step on words, where more cost LSTUR accuracy.", ge=1)
+    word_batch_limit: int = _setting(48, "Most clicks in a step on words, where more cost LSTUR accuracy.", ge=1)
     filters: int = _setting(64, "Convolution filters over a title, or the size of its LSTM.", ge=2)
     window: int = _setting(3, "Words that a filter reads.", ge=1)
     topic_size: int = _setting(32, "Size of the category vector, and of the subcategory vector.", ge=0)
