@@ -31,6 +31,7 @@ _CONF = {
     ),
     # Noting the Python line behind each column costs several round trips to the JVM.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.hadoop.mapreduce.fileoutputcommitter.marksuccessfuljobs": "false",
     "spark.sql.session.timeZone": "UTC",
     # The default, INT96, has no zone in pandas and DuckDB.
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",

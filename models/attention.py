@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_SAFE_LOGIT = 40
+
 
 def self_attention(projected: Tensor, groups: list[np.ndarray], heads: int) -> Tensor:
     """From [places, 3 * size] queries, keys and values to [places, size].
@@ -34,9 +36,13 @@ class _SelfAttention(torch.autograd.Function):
         for real, given, wanted in zip(groups, *views, strict=True):
             query, key, value = given = given.clone(memory_format=torch.contiguous_format)
             weights = query.mul_(query.shape[3] ** -0.5) @ key.mT  # [rows, heads, length, length]
+            # Finding each row's peak takes as long as the rest of the softmax, and small logits do not need it.
+            small = not weights.is_cuda and all(abs(end) < _SAFE_LOGIT for end in weights.aminmax())
             if not real.all():
                 weights += torch.from_numpy(np.where(real, 0.0, -np.inf)).to(weights)[:, None, None, :]
-            weights.sub_(weights.amax(dim=3, keepdim=True)).exp_().div_(weights.sum(dim=3, keepdim=True))
+            if not small:
+                weights -= weights.amax(dim=3, keepdim=True)
+            weights.exp_().div_(weights.sum(dim=3, keepdim=True))
             wanted.copy_(weights @ value)
             kept += [given, weights]
         context.save_for_backward(*kept)

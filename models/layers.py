@@ -25,6 +25,13 @@ def lookup_table(count: int, size: int, std: float, sparse: bool = False) -> nn.
     return nn.Embedding.from_pretrained(weight, freeze=False, padding_idx=UNKNOWN, sparse=sparse)
 
 
+class Tanh(nn.Module):
+    """By way of the sigmoid, which a CPU computes up to ten times as fast."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (2 * x).sigmoid_().mul(2).sub_(1)
+
+
 class Dropout(nn.Module):
     """On a CPU it draws a byte a value, which is several times faster, so the share is rounded to 256ths."""
 

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from evenfeed.models.attention import self_attention
 from evenfeed.models.config import LsturConfig
-from evenfeed.models.layers import Dropout, gather, tensor
+from evenfeed.models.layers import Dropout, Tanh, gather, tensor
 from evenfeed.models.precision import Linear
 from evenfeed.models.ragged import Ragged
 from evenfeed.models.recurrence import lstm_states
@@ -33,7 +33,7 @@ class Pool(nn.Module):
         self.project, self.size, self.merge = project, size, merge
         self.attention = nn.Sequential()
         if merge == "additive":
-            self.attention.extend([Linear(size, attention_size), nn.Tanh(), nn.Linear(attention_size, 1, bias=False)])
+            self.attention.extend([Linear(size, attention_size), Tanh(), nn.Linear(attention_size, 1, bias=False)])
         elif merge == "attention":
             self.attention.extend([nn.Linear(size, 1), nn.Tanh()])
 

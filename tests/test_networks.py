@@ -277,6 +277,13 @@ def test_click_loss_is_cross_entropy_over_raw_dot_products():
     assert loss.item() == pytest.approx(torch.nn.functional.cross_entropy(scores, torch.zeros(7).long()).item())
 
 
+def test_huge_attention_logits_do_not_overflow():
+    pool = make_model("nrms").network.reader.pool
+    news = 300 * torch.randn(4, pool.size)
+    found = pool(pool.project(news), Ragged.from_lists([[0, 1, 2], [3]]))
+    torch.testing.assert_close(found[0], plain.pooled(pool, news[:3]), rtol=1e-3, atol=1e-2)
+
+
 def test_sentirec_without_its_two_losses_is_nrms():
     sentirec, nrms = make_model("sentirec", sentiment_weight=0, diversity_weight=0), make_model("nrms")
     nrms.network.load_state_dict(sentirec.network.state_dict(), strict=False)
