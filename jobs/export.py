@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
 from evenfeed.lake import files, steps
-from evenfeed.sql.engine import select
+from evenfeed.sql.engine import select_by_reader
 
 FALLBACK_KEY = "__fallback__"
 MANIFEST = "current.json"
@@ -17,16 +19,16 @@ _LINES = """
     WITH places AS (
         FROM lists UNION ALL FROM spares
         UNION ALL BY NAME
-        SELECT $fallback AS user_id, fallback_rank AS rank, news_id, 'fallback' AS model_version
-        FROM pool WHERE fallback_rank <= $length
+        SELECT user_id, fallback_rank AS rank, news_id, 'fallback' AS model_version
+        FROM pool, anyone WHERE fallback_rank <= $length
     )
-    SELECT to_json({
+    SELECT user_id <> $fallback AS personal, user_id, to_json({
         user_id: user_id,
         items: coalesce(list(news_id ORDER BY rank) FILTER (rank <= $k), []),
         spares: coalesce(list(news_id ORDER BY rank) FILTER (rank > $k), []),
         model_version: min(model_version)
     }) || chr(10) AS line
-    FROM places WHERE rank <= $length GROUP BY user_id ORDER BY user_id <> $fallback, user_id
+    FROM places WHERE rank <= $length GROUP BY user_id
 """
 
 
@@ -49,15 +51,17 @@ def export(workspace: Workspace) -> None:
         stamp = lake.stamp("recommendations", [day])
         if before.get("stamp") == stamp and (workspace.export / before["file"]).exists():
             return
-        lines = select(
+        lines = select_by_reader(
             _LINES,
+            published["readers"],
+            anyone=pa.table({"user_id": [FALLBACK_KEY]}),
             lists=lake.dataset("recommendations", [day]),
             spares=lake.dataset("spares", [day]),
             pool=lake.dataset("pool", [day - ONE_DAY]),
             fallback=FALLBACK_KEY,
             k=published["k"],
             length=published["k"] + published["spares"],
-        )["line"]
+        ).sort_by([("personal", "ascending"), ("user_id", "ascending")])["line"]
         name, digest = f"lists-{day}-{stamp[:8]}.jsonl", hashlib.sha256()
         with files.replacing(workspace.export / name) as draft, draft.open("wb") as stream:
             for start in range(0, len(lines), 50_000):

@@ -5,7 +5,7 @@ import pyarrow.dataset as ds
 
 from evenfeed.jobs.pool import TITLE_KEY
 from evenfeed.lake.errors import EvenfeedError
-from evenfeed.sql.engine import select
+from evenfeed.sql.engine import select_by_reader
 
 _KIND = "coalesce(lower(category), '') AS kind"
 # Each column counts the readers for whom something is wrong.
@@ -47,6 +47,8 @@ _FAULTS = f"""
 def check_lists(
     lists: ds.Dataset, readers: ds.Dataset, pool: pa.Table, articles: pa.Table, caps: pa.Table, k: int
 ) -> None:
-    (faults,) = select(_FAULTS, lists=lists, readers=readers, pool=pool, articles=articles, caps=caps, k=k).to_pylist()
+    tables = {"lists": lists, "readers": readers, "pool": pool, "articles": articles, "caps": caps}
+    shares = select_by_reader(_FAULTS, readers.count_rows(), **tables, k=k).to_pydict()
+    faults = {fault: sum(counts) for fault, counts in shares.items()}
     if found := [f"{count} readers have {fault}" for fault, count in faults.items() if count]:
         raise EvenfeedError(f"The new lists were not published, and the last ones stay: {'; '.join(found)}.")

@@ -7,7 +7,7 @@ from typing import Any
 from evenfeed.jobs.arrays import codes, numbers
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
 from evenfeed.models.metrics import summarise
-from evenfeed.sql.engine import select
+from evenfeed.sql.engine import select_by_reader
 
 # A click's place in its reader's popular list is its place in the pool, less the read articles above it.
 _CLICKS = """
@@ -41,8 +41,9 @@ def recall_rows(workspace: Workspace, day: date, k: int) -> list[dict[str, Any]]
     pool_share   the share that were in the pool at all, which no list can exceed
     """
     lake, night = workspace.lake, [day - ONE_DAY]
-    clicks = select(
+    clicks = select_by_reader(
         _CLICKS,
+        lake.dataset("readers", night).count_rows(),
         impressions=lake.dataset("impressions", [day]),
         lists=lake.dataset("recommendations", [day]),
         readers=lake.dataset("readers", night),

@@ -10,6 +10,7 @@ import pyarrow.dataset as ds
 
 # A job shares the machine with Spark. DuckDB's own limit would be most of its memory.
 _MEMORY = f"{max(1500, psutil.virtual_memory().total // 16_000_000)}MB"
+_READERS_A_SHARE = 200_000
 
 
 def connect(spill: str, **limits: str) -> duckdb.DuckDBPyConnection:
@@ -21,9 +22,23 @@ def connect(spill: str, **limits: str) -> duckdb.DuckDBPyConnection:
 
 def select(query: str, **names: Any) -> pa.Table:
     """Run a query. Arrow tables and datasets among `names` are its tables, and the rest its `$parameters`."""
+    return select_by_reader(query, 0, **names)
+
+
+def select_by_reader(query: str, count: int, /, **names: Any) -> pa.Table:
+    """The query's rows for one share of `count` readers after another. Tables with a `user_id` are cut to that share.
+
+    DuckDB cannot spill a query with several large joins, so this is what bounds its memory.
+    """
     tables = {name: value for name, value in names.items() if isinstance(value, pa.Table | ds.Dataset)}
+    parameters = {name: value for name, value in names.items() if name not in tables}
+    shares, found = count // _READERS_A_SHARE + 1, []
     with tempfile.TemporaryDirectory() as spill, connect(spill, memory_limit=_MEMORY) as connection:
-        for name, table in tables.items():
-            connection.register(name, table)
-        parameters = {name: value for name, value in names.items() if name not in tables}
-        return connection.sql(query, params=parameters).to_arrow_table()
+        for share in range(shares):
+            for name, table in tables.items():
+                if shares > 1 and "user_id" in table.schema.names:
+                    connection.from_arrow(table).filter(f"hash(user_id) % {shares} = {share}").create_view(name)
+                else:
+                    connection.register(name, table)
+            found.append(connection.sql(query, params=parameters).to_arrow_table())
+    return pa.concat_tables(found)

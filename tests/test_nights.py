@@ -14,11 +14,12 @@ import pytest
 from sklearn.metrics import roc_auc_score
 from support import DAYS, FLAGS, cli, rows, write
 
-from evenfeed.jobs import night, pool
+from evenfeed.jobs import arrays, calibration, export, night, pool
 from evenfeed.jobs.list_checks import check_lists
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import TABLES
+from evenfeed.sql import engine
 
 
 def table(workspace, name, until, without=()):
@@ -282,3 +283,27 @@ def test_the_manuals_two_csv_files_reach_a_list(workspace, tmp_path):
     assert cli("run", *files, views, "--home", workspace.home, *FLAGS).code == 0
     found = json.loads(cli("recommend", "ann", "--format", "json", "--home", workspace.home).out)
     assert [[one["news_id"] for one in found[part]] for part in ("history", "list")] == [["N2", "N1"], ["N3"]]
+
+
+def test_taking_readers_a_share_at_a_time_changes_no_list_or_figure(site, copy, monkeypatch):
+    monkeypatch.setattr(engine, "_READERS_A_SHARE", 200)
+    monkeypatch.setattr(arrays, "_BLOCK", 500)
+    monkeypatch.setattr(calibration, "_KEPT_A_DAY", 700)
+    copy.lake.write(
+        "steps",
+        [
+            row
+            for row in copy.lake.read("steps", [DAYS[2]]).to_pylist()
+            if row["step"] not in ("score", "backtest", "diversity")
+        ],
+        DAYS[2],
+    )
+    night.publish(copy, DAYS[2])
+    night.review(copy, DAYS[2])
+    assert export.current(copy)["stamp"] != export.current(site)["stamp"]
+    assert export.current(copy)["sha256"] == export.current(site)["sha256"]
+    for table in ("metrics", "list_metrics"):
+        figures = f"SELECT value, n FROM {table} WHERE value IS NOT NULL ORDER BY day, ranker, segment, metric"
+        np.testing.assert_allclose(rows(copy, figures), rows(site, figures), atol=1e-4)
+    kept = "SELECT DISTINCT count(*) FROM signals WHERE day = $day GROUP BY signal"
+    assert rows(copy, kept, day=DAYS[2]) == [(700,)]

@@ -8,7 +8,7 @@ from evenfeed.jobs import catalogue, gate
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
 from evenfeed.lake import steps
 from evenfeed.models.tone import GRIM
-from evenfeed.sql.engine import select
+from evenfeed.sql.engine import select, select_by_reader
 
 _BOTH_ORDERS = """
     both_orders AS NOT MATERIALIZED (
@@ -134,8 +134,9 @@ def measure_diversity(workspace: Workspace, night: date) -> None:
             "pool": lake.dataset("pool", [night]),
             "k": published["k"] if published else 0,
         }
-        each_list = select(
+        each_list = select_by_reader(
             _EACH_LIST,
+            published["readers"] if published else 0,
             **places,
             articles=articles,
             readers=lake.dataset("readers", [night]),
