@@ -14,6 +14,7 @@ from evenfeed.jobs.recall import recall_rows
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
 from evenfeed.lake.store import write_part
+from evenfeed.models import heap
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def backtest(workspace: Workspace, day: date) -> steps.Result:
         rows = recall_rows(workspace, day, published["k"]) if published else []
         logged, tally, kept, finite = lake.read("impressions", [day]), measure.Tally(), [], True
         with lake.scratch() as folder, progress.working(f"Backtesting {day}"):
-            for block in blocks(logged, "time", "impression_key"):
+            for block in heap.bounded(blocks(logged, "time", "impression_key")):
                 shown = Impressions.of(block, articles, settings.samples.history)
                 ranked, signals = _rank(workspace, shown, eve)
                 for ranker, ordered in ranked.items():

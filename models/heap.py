@@ -1,11 +1,17 @@
-"""Keeping freed memory between training steps."""
+"""Keeping freed memory between training steps, but not without bound."""
 
 import ctypes
+import mmap
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4
+_SLACK = 2**29
+
+Item = TypeVar("Item")
 
 
 @contextmanager
@@ -24,3 +30,17 @@ def reused() -> Iterator[None]:
         for option, value in ((_MMAP_MAX, 65_536), (_MMAP_THRESHOLD, 2**25), (_TRIM_THRESHOLD, 2**26)):
             libc.mallopt(option, value)
         libc.malloc_trim(0)
+
+
+def bounded(items: Iterable[Item]) -> Iterator[Item]:
+    """The items. Work of ever new sizes leaves holes in the heap, so their pages go back whenever it has grown."""
+    if platform.libc_ver()[0] != "glibc":
+        yield from items
+        return
+    usual = None
+    for item in items:
+        yield item
+        resident = int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+        usual = usual or resident
+        if resident > usual + _SLACK:
+            ctypes.CDLL(None).malloc_trim(0)

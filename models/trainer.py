@@ -62,7 +62,7 @@ class Trainer:
         self.network.train()
         # A list of the losses would scatter small blocks through the heap, which then grows by gigabytes.
         total, steps = next(self.network.parameters()).new_zeros(()), 0
-        for batch in batches(rng):
+        for batch in heap.bounded(batches(rng)):
             loss = self.objective(batch)
             loss.backward()
             for optimiser in self.optimisers:
