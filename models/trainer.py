@@ -60,7 +60,6 @@ class Trainer:
         rng = np.random.default_rng([self.seed, len(self.finished)])
         torch.manual_seed(int(rng.integers(2**62)) + distributed.rank())
         self.network.train()
-        # A list of the losses would scatter small blocks through the heap, which then grows by gigabytes.
         total, steps = next(self.network.parameters()).new_zeros(()), 0
         for batch in heap.bounded(batches(rng)):
             loss = self.objective(batch)

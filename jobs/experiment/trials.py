@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from importlib import metadata
 from typing import Any
 
@@ -36,7 +36,7 @@ Notes = dict[str, Any]
 class Outcome:
     figures: Arrays
     """Each measure's value in each test impression."""
-    notes: Notes = field(default_factory=dict)
+    notes: Notes
 
 
 def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings) -> Outcome:
