@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from evenfeed.cli.output import show
 from evenfeed.jobs import catalogue, gate, measure, pool, titles
-from evenfeed.jobs.arrays import Impressions, codes, numbers
+from evenfeed.jobs.arrays import BY_TIME, Impressions, codes, numbers
 from evenfeed.jobs.backtest import backtest
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.measure import Figures
@@ -59,7 +59,7 @@ def replay(base: Workspace, name: str, overrides: list[str], until: date) -> Wor
 
 
 def logged(site: Workspace, day: date) -> Impressions:
-    rows = site.lake.read("impressions", [day]).sort_by([("time", "ascending"), ("impression_key", "ascending")])
+    rows = site.lake.read("impressions", [day]).sort_by(BY_TIME)
     return Impressions.of(rows, catalogue.articles(site, day - ONE_DAY), site.settings.samples.history)
 
 
@@ -88,7 +88,7 @@ def other_scores(site: Workspace, day: date, shown: Impressions) -> dict[str, np
     night = day - ONE_DAY
     if champion := site.registry.champion(night):
         ranker = Ranker.of(site, champion)
-        signals = ranker.signals(site, shown, night, pool.popularity(site, night))
+        signals = ranker.prime(site, shown.catalogue, night, pool.popularity(site, night)).signals(shown)
         cold = shown.cold[shown.candidates.rows]
         for name in ranker.weights:
             without = blend(signals, ranker.weights | {name: 0})

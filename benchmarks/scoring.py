@@ -16,6 +16,7 @@ from evenfeed.jobs.ranker import Ranker
 from evenfeed.jobs.score import rank
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.schemas import TABLES
+from evenfeed.models.precision import product
 
 _READERS, _ARTICLES, _BLOCK = 200_000, 5000, 2000
 _BRIEFLY = ["train.window_days=1", "train.max_clicks=5000", "lists.pool_hours=1000"] + [
@@ -53,7 +54,7 @@ def scoring(logs: Logs) -> Iterator[Row]:
     recent, readers = pool.pool(site, day, articles, counts).slice(0, _ARTICLES), _readers(site, articles)
     needed = lists.needed_articles(articles, recent, readers)
     known = Catalogue(needed)
-    encoded = ranker.encode_articles(site, known, day, counts)
+    primed = ranker.prime(site, known, day, counts)
 
     with site.lake.scratch() as folder:
         pq.write_table(readers, folder / "readers.parquet", row_group_size=20_000)
@@ -61,20 +62,20 @@ def scoring(logs: Logs) -> Iterator[Row]:
         plan = lists.Plan(folder, site.settings, 0.4, version, site.registry.folder(version))
 
         def ours() -> None:
-            plan.save(needed, recent, ranker, encoded)
+            plan.save(needed, recent, ranker.prime(site, known, day, counts))
             assert rank(active, _READERS, plan).count_rows() == _READERS * site.settings.lists.k
 
         taken = seconds(ours)
 
     some = readers.slice(0, _BLOCK)
     history = known.histories(some["history"], site.settings.samples.history)
-    sides = ranker.encode_readers(encoded, ranker.project(encoded), some["user_id"].to_pylist(), history)
+    sides = primed.encode_readers(some["user_id"].to_pylist(), history)
     left = torch.cat([sides[name] for name in ranker.models], dim=1)
-    right = torch.cat([encoded[name] for name in ranker.models], dim=1)[known.rows(recent["news_id"])]
+    right = torch.cat([primed.articles[name] for name in ranker.models], dim=1)[known.rows(recent["news_id"])]
 
     def bare() -> None:
         for _ in range(_READERS // _BLOCK):
-            (left @ right.T).topk(site.settings.lists.k)
+            product(left, right).topk(site.settings.lists.k)
 
-    note = f"{left.shape[1]}-d vectors, {len(recent)} articles; ours also encodes the readers"
+    note = f"{left.shape[1]}-d vectors, {len(recent)} articles; ours also encodes the articles and the readers"
     yield Row("score", taken, seconds(bare), "s", note)

@@ -16,8 +16,9 @@ Strings: TypeAlias = pa.Array | pa.ChunkedArray
 
 MISSING = 0
 """The row of a `Catalogue` that stands for every id with no article."""
-# Ranking this many impressions at once takes one or two gigabytes, most of it for their articles.
+# Ranking this many impressions at once takes about a gigabyte.
 _BLOCK = 50_000
+BY_TIME = [("time", "ascending"), ("impression_key", "ascending")]
 
 
 def numbers(column: Strings) -> np.ndarray:
@@ -49,13 +50,6 @@ def mix(first: np.ndarray, second: np.ndarray | int) -> np.ndarray:
     return pd.util.hash_array(first + pd.util.hash_array(np.atleast_1d(second).astype(np.uint64)))
 
 
-def blocks(impressions: pa.Table, *order: str) -> Iterator[pa.Table]:
-    """The rows in order of these columns, as many at a time as can be ranked together."""
-    rows = pc.sort_indices(impressions, [(name, "ascending") for name in order])
-    whole = impressions.combine_chunks()
-    return (whole.take(rows[start : start + _BLOCK]) for start in range(0, len(rows), _BLOCK))
-
-
 class Catalogue:
     """Articles by row number. Row `MISSING` has an empty title and no sentiment."""
 
@@ -69,6 +63,10 @@ class Catalogue:
         flat = (pc.list_flatten(ids) if pa.types.is_nested(ids.type) else ids for ids in needed)
         named = pa.concat_arrays([pc.unique(ids).cast(pa.string()) for ids in flat])
         return cls(articles.filter(pc.is_in(articles["news_id"], named)))
+
+    @classmethod
+    def shown_in(cls, impressions: pa.Table, articles: pa.Table) -> "Catalogue":
+        return cls.of(articles, impressions["candidates"], impressions["history"])
 
     def __len__(self) -> int:
         return len(self.table)
@@ -120,7 +118,15 @@ class Impressions:
 
     @classmethod
     def of(cls, table: pa.Table, articles: pa.Table, limit: int) -> "Impressions":
-        catalogue = Catalogue.of(articles, table["candidates"], table["history"])
+        return cls._among(table, Catalogue.shown_in(table, articles), limit)
+
+    @classmethod
+    def blocks(cls, table: pa.Table, catalogue: Catalogue, limit: int) -> Iterator["Impressions"]:
+        """As many at a time as can be ranked together. They share the catalogue, so it is encoded only once."""
+        return (cls._among(table.slice(start, _BLOCK), catalogue, limit) for start in range(0, len(table), _BLOCK))
+
+    @classmethod
+    def _among(cls, table: pa.Table, catalogue: Catalogue, limit: int) -> "Impressions":
         candidates = catalogue.lists(table["candidates"])
         keys = hashes(table["impression_key"])
         lot = mix(hashes(pc.list_flatten(table["candidates"])), keys[candidates.rows])

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from evenfeed.jobs import calibration, catalogue, curves, gate, measure, pool, progress, rankings
-from evenfeed.jobs.arrays import Impressions, as_lists, blocks
+from evenfeed.jobs.arrays import BY_TIME, Catalogue, Impressions, as_lists
 from evenfeed.jobs.ordering import Ordered
-from evenfeed.jobs.ranker import try_signals
+from evenfeed.jobs.ranker import Primed, try_priming
 from evenfeed.jobs.recall import recall_rows
+from evenfeed.jobs.settings import Settings
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
 from evenfeed.lake.store import write_part
@@ -46,11 +47,13 @@ def backtest(workspace: Workspace, day: date) -> steps.Result:
 
     def work() -> steps.Result:
         rows = recall_rows(workspace, day, published["k"]) if published else []
-        logged, tally, kept, finite = lake.read("impressions", [day]), measure.Tally(), [], True
+        logged, tally, kept, finite = lake.read("impressions", [day]).sort_by(BY_TIME), measure.Tally(), [], True
         with lake.scratch() as folder, progress.working(f"Backtesting {day}"):
-            for block in heap.bounded(blocks(logged, "time", "impression_key")):
-                shown = Impressions.of(block, articles, settings.samples.history)
-                ranked, signals = _rank(workspace, shown, eve)
+            known = Catalogue.shown_in(logged, articles)
+            versions = dict.fromkeys(filter(None, (eve.champion, newest)) if len(logged) else ())
+            able = {one: found for one in versions if (found := try_priming(workspace, one, known, night, eve.counts))}
+            for shown in heap.bounded(Impressions.blocks(logged, known, settings.samples.history)):
+                ranked, signals = _rank(settings, shown, eve, able)
                 for ranker, ordered in ranked.items():
                     write_part("backtest", _rows(ranker, shown, ordered), folder)
                 tally.add(shown, {name: measure.figures(shown, one.score, one.rank) for name, one in ranked.items()})
@@ -82,21 +85,22 @@ def ensure(workspace: Workspace, day: date) -> None:
         backtest(workspace, day)
 
 
-def _rank(workspace: Workspace, shown: Impressions, eve: _Eve) -> tuple[dict[str, Ordered], dict[str, np.ndarray]]:
-    settings = workspace.settings
-    versions = dict.fromkeys(filter(None, (eve.champion, eve.newest)))
-    able = {version: try_signals(workspace, version, shown, eve.night, eve.counts) for version in versions}
+def _rank(
+    settings: Settings, shown: Impressions, eve: _Eve, able: dict[str, Primed]
+) -> tuple[dict[str, Ordered], dict[str, np.ndarray]]:
+    signals = {version: primed.signals(shown) for version, primed in able.items()}
     scores = {
         rankings.POPULAR: rankings.popular(shown, eve.counts),
         rankings.RANDOM: rankings.random(shown, settings.seed),
     }
     stored: dict[str, np.ndarray] = {}
-    if eve.newest and (newest := able[eve.newest]):
-        stored |= newest[1]
-        scores |= {name: stored[name] for name in newest[0].models}
+    if eve.newest in able:
+        stored |= signals[eve.newest]
+        scores |= {name: stored[name] for name in able[eve.newest].ranker.models}
     relevance, strength = scores[rankings.POPULAR], 0.0
-    if eve.champion and (champion := able[eve.champion]):
-        relevance = stored[rankings.UNBALANCED] = rankings.relevance(shown, eve.counts, *champion)
+    if eve.champion in able:
+        relevance = rankings.relevance(shown, eve.counts, able[eve.champion].ranker, signals[eve.champion])
+        stored[rankings.UNBALANCED] = relevance
         strength = eve.strength
     before = rankings.plain(shown, relevance)
     return {

@@ -14,15 +14,17 @@ from safetensors.torch import load_file, save_file
 from evenfeed.jobs import ordering
 from evenfeed.jobs.arrays import Catalogue, numbers
 from evenfeed.jobs.pool import TITLE_KEY
-from evenfeed.jobs.ranker import Encoded, Ranker
+from evenfeed.jobs.ranker import Primed, Ranker
 from evenfeed.jobs.settings import Settings
 from evenfeed.lake.schemas import TABLES
 from evenfeed.models.balance import arrange
+from evenfeed.models.precision import product
 from evenfeed.sql.engine import select
 
 FALLBACK = "fallback"
 # A block of readers has at most this many scores, whatever the size of the pool.
 _BLOCK_SCORES = 4_000_000
+_SIDES = ("news", "projected")
 
 # The articles that readers' histories name, and those whose title is in the pool, with their column of the scores.
 _NEEDED = f"""
@@ -48,47 +50,47 @@ class Plan:
     version: str | None
     version_folder: Path | None
 
-    def save(self, needed: pa.Table, pool: pa.Table, ranker: Ranker | None, encoded: Encoded) -> None:
+    def save(self, needed: pa.Table, pool: pa.Table, primed: Primed | None) -> None:
         pq.write_table(needed, self.folder / "articles.parquet")
         pq.write_table(pool, self.folder / "pool.parquet")
-        for file, sides in (("news", encoded), ("projected", ranker.project(encoded) if ranker else {})):
+        for file, sides in zip(_SIDES, (primed.articles, primed.projected), strict=True) if primed else ():
             save_file({name: side.cpu().contiguous() for name, side in sides.items()}, self.folder / file)
+
+    def primed(self) -> Primed | None:
+        sides = (load_file(self.folder / file) for file in _SIDES)
+        return Primed(Ranker.load(self.version_folder), *sides) if self.version_folder else None
 
 
 class _Worker:
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan, self.primed = plan, plan.primed()
         self.catalogue = Catalogue(pq.read_table(plan.folder / "articles.parquet"))
         self.place = numbers(self.catalogue.table["place"].fill_null(-1))
         self.pool = pq.read_table(plan.folder / "pool.parquet").combine_chunks()
-        self.ranker = Ranker.load(plan.version_folder) if plan.version_folder else None
-        self.articles, self.projected = (load_file(plan.folder / file) for file in ("news", "projected"))
         in_pool = self.catalogue.rows(self.pool["news_id"])
-        self.pool_side = {name: side[torch.from_numpy(in_pool)] for name, side in self.articles.items()}
+        self.pool_side = self.primed.pool_matrix(in_pool) if self.primed else torch.empty(len(in_pool), 0)
         self.traits = ordering.traits(plan.settings, self.catalogue.table.take(in_pool))
 
-    def rank(self, block: pa.RecordBatch) -> pa.Table:
+    def rank(self, batch: pa.RecordBatch) -> Iterator[pa.Table]:
+        """Readers are encoded together, since those with histories of one length share their steps."""
+        history = self.catalogue.histories(batch["history"], self.plan.settings.samples.history)
+        personal, ids = (history.lengths > 0) & (self.primed is not None), batch["user_id"].to_pylist()
+        side = self.primed.reader_matrix(ids, history) if self.primed else torch.empty(len(batch), 0)
+        # Reading an article also rules out its twin with the same title.
+        read = self.catalogue.lists(batch["read"])
+        read = read.with_values(self.place[read.values]).keep(self.place[read.values] >= 0)
+        size = max(_BLOCK_SCORES // len(self.pool), 1)
+        for rows in np.split(np.arange(len(batch)), range(size, len(batch), size)):
+            scores, seen = product(side[rows], self.pool_side), read.take(rows)
+            scores[torch.from_numpy(~personal[rows])] = -torch.arange(len(self.pool), dtype=scores.dtype)
+            scores.numpy()[seen.rows, seen.values] = -np.inf
+            yield self._lists(batch.slice(rows[0], size), scores, personal[rows])
+
+    def _lists(self, block: pa.RecordBatch, scores: torch.Tensor, personal: np.ndarray) -> pa.Table:
         """Each reader's list and spares, and any article that balancing pushed out of the list."""
         settings = self.plan.settings
-        history = self.catalogue.histories(block["history"], settings.samples.history)
-        personal = (history.lengths > 0) & (self.ranker is not None)
-        if self.ranker:
-            readers = self.ranker.encode_readers(self.articles, self.projected, block["user_id"].to_pylist(), history)
-            scores = self.ranker.score_pool(readers, self.pool_side)
-        else:
-            scores = torch.empty(len(block), len(self.pool))
-        scores[torch.from_numpy(~personal)] = -torch.arange(len(self.pool), dtype=scores.dtype)
-
-        # Reading an article also rules out its twin with the same title.
-        read = self.catalogue.lists(block["read"])
-        place = self.place[read.values]
-        scores.numpy()[read.rows[place >= 0], place[place >= 0]] = -np.inf
-        mood, length = (
-            torch.from_numpy(numbers(block["mood"]) * personal).float(),
-            settings.lists.k + settings.lists.spares,
-        )
-        found = arrange(scores, self.traits, mood, ordering.rules(settings, self.plan.strength), length)
-
+        mood, length = torch.from_numpy(numbers(block["mood"]) * personal), settings.lists.k + settings.lists.spares
+        found = arrange(scores, self.traits, mood.float(), ordering.rules(settings, self.plan.strength), length)
         best, order = found.scores.numpy(), found.order.numpy()
         reader, rank = np.nonzero(
             (best != -np.inf) & ((np.arange(order.shape[1]) < length) | (order < settings.lists.k))
@@ -111,7 +113,6 @@ def rank_readers(plan: Plan, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.R
     """From rows of `readers` to rows of `recommendations` and `spares`."""
     torch.set_num_threads(1)  # Spark gives each worker one core
     worker = _Worker(plan)
-    size = max(_BLOCK_SCORES // len(worker.pool), 1)
-    for batch in batches:
-        for start in range(0, len(batch), size):
-            yield from worker.rank(batch.slice(start, size)).to_batches()
+    for batch in filter(len, batches):
+        for lists in worker.rank(batch):
+            yield from lists.to_batches()

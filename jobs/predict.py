@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from evenfeed.jobs import catalogue, curves, measure, pool, progress, rankings
-from evenfeed.jobs.arrays import Impressions, as_lists, blocks, codes, numbers
+from evenfeed.jobs.arrays import BY_TIME, Catalogue, Impressions, as_lists, codes, numbers
 from evenfeed.jobs.aside import ingest_aside, keep_reads
 from evenfeed.jobs.ranker import Ranker
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
@@ -59,8 +59,12 @@ class Predictor:
 
     def rank(self, impressions: pa.Table, articles: pa.Table, name: str) -> pa.Table:
         """For each impression, its reader's mood, and lists with an entry for each candidate in the order given."""
-        shown = Impressions.of(impressions, articles, self.workspace.settings.samples.history)
-        signals = self.ranker.signals(self.workspace, shown, self.night, self.counts)
+        known = Catalogue.shown_in(impressions, articles)
+        primed = self.ranker.prime(self.workspace, known, self.night, self.counts)
+        blocks = Impressions.blocks(impressions, known, self.workspace.settings.samples.history)
+        return pa.concat_tables(self._block(shown, primed.signals(shown), name) for shown in blocks)
+
+    def _block(self, shown: Impressions, signals: dict[str, np.ndarray], name: str) -> pa.Table:
         if name in self.ranker.models:
             ordered = rankings.plain(shown, signals[name])
         else:
@@ -73,7 +77,7 @@ class Predictor:
             "clicked": shown.labels,
             "sentiment": pa.array(shown.sentiment, from_pandas=True),
         }
-        ranked = impressions.drop_columns(["history", "clicks"]).rename_columns({"candidates": "news_id"})
+        ranked = shown.table.drop_columns(["history", "clicks"]).rename_columns({"candidates": "news_id"})
         for column, values in lists.items():
             ranked = ranked.append_column(column, as_lists(shown.candidates, values))
         return ranked.append_column("mood", pa.array(shown.mood))
@@ -106,8 +110,7 @@ def predict(workspace: Workspace, paths: Sequence[Path], version: str, name: str
         _require_articles(workspace, side.lake.read("exposures"), articles(days[0]))
         parts = []
         for day in progress.track(days, "Ranking", len(days)):
-            logged, known = side.lake.read("impressions", [day]), articles(day)
-            parts += [predictor.rank(block, known, name) for block in blocks(logged, "time", "impression_key")]
+            parts.append(predictor.rank(side.lake.read("impressions", [day]).sort_by(BY_TIME), articles(day), name))
         ranked, delivered = pa.concat_tables(parts), side.lake.read("deliveries")
     file = delivered["sequence"].take(pc.index_in(ranked["delivery"], delivered["delivery"]))
     return ranked.append_column("file", file).sort_by([("file", "ascending"), ("line", "ascending")])

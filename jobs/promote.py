@@ -78,8 +78,8 @@ def _compare(workspace: Workspace, day: date, parts: Split, challenger: str, cha
     counts = pool.popularity(workspace, night)
 
     def auc(version: str) -> np.ndarray:
-        found = ranker.try_signals(workspace, version, shown, night, counts)
-        scores = ranker.blend(found[1], found[0].weights) if found else np.array(np.nan)
+        found = ranker.try_priming(workspace, version, shown.catalogue, night, counts)
+        scores = ranker.blend(found.signals(shown), found.ranker.weights) if found else np.array(np.nan)
         return measure.figures(shown, scores)["auc"] if np.isfinite(scores).all() else np.full(len(shown), np.nan)
 
     found = judge(auc(challenger), auc(champion) if champion else None, shown.reader, workspace.settings.seed)

@@ -24,7 +24,7 @@ from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.models.data import Readers
 from evenfeed.models.errors import ModelError
-from evenfeed.models.layers import tensor
+from evenfeed.models.layers import gather, tensor
 from evenfeed.models.model import Model
 from evenfeed.models.network import pair_products
 from evenfeed.models.ragged import Ragged
@@ -55,8 +55,8 @@ class Ranker:
     def of(cls, workspace: Workspace, version: str) -> "Ranker":
         return cls.load(workspace.registry.folder(version), titles.device(workspace))
 
-    def encode_articles(self, workspace: Workspace, catalogue: Catalogue, night: date, counts: pa.Table) -> Encoded:
-        """The articles' side of each signal, from what `night` knew: `counts` is its popularity."""
+    def prime(self, workspace: Workspace, catalogue: Catalogue, night: date, counts: pa.Table) -> "Primed":
+        """Encode the articles' side of each signal, from what `night` knew: `counts` is its popularity."""
         texts = titles.texts(workspace, catalogue, next(iter(self.models.values())).encoder)
         encoded = {name: model.network.article_vectors(model.articles(texts)) for name, model in self.models.items()}
         table, like = catalogue.table, next(iter(encoded.values()))
@@ -69,55 +69,62 @@ class Ranker:
             "category": _categories(table["category"]),
             **{name: texts.vectors @ way for name, way in self.appeal.items()},
         }
-        return encoded | {name: tensor(values, like) for name, values in plain.items()}
+        projected = {name: model.network.project(encoded[name]) for name, model in self.models.items()}
+        return Primed(self, encoded | {name: tensor(values, like) for name, values in plain.items()}, projected)
 
-    def project(self, articles: Encoded) -> Encoded:
-        """By network, what encoding any reader needs of each article."""
-        return {name: model.network.project(articles[name]) for name, model in self.models.items()}
 
-    def encode_readers(self, articles: Encoded, projected: Encoded, user_ids: list[str], history: Ragged) -> Encoded:
+@dataclass(frozen=True)
+class Primed:
+    """A ranker that has encoded a catalogue, and is ready for any number of readers."""
+
+    ranker: Ranker
+    articles: Encoded
+    projected: Encoded
+    """By network, what encoding any reader needs of each article."""
+
+    def encode_readers(self, user_ids: list[str], history: Ragged) -> Encoded:
         """The readers' side of the signals that have one."""
         encoded = {
             name: model.network.reader_vectors(
-                articles[name], projected[name], Readers(model.users.index(user_ids), history)
+                self.articles[name], self.projected[name], Readers(model.users.index(user_ids), history)
             )
-            for name, model in self.models.items()
+            for name, model in self.ranker.models.items()
         }
-        categories = articles["category"]
+        categories = self.articles["category"]
         shares = F.embedding_bag(
             tensor(history.values, categories), categories, tensor(history.offsets[:-1], categories), mode="mean"
         )
         return encoded | {"category": shares}
 
-    def signals(self, workspace: Workspace, shown: Impressions, night: date, counts: pa.Table) -> dict[str, np.ndarray]:
+    def signals(self, shown: Impressions) -> dict[str, np.ndarray]:
         """Each signal's value for each candidate."""
-        articles = self.encode_articles(workspace, shown.catalogue, night, counts)
-        readers = self.encode_readers(articles, self.project(articles), shown.visitors.user_id, shown.visitors.history)
+        readers = self.encode_readers(shown.visitors.user_id, shown.visitors.history)
         reader, article = shown.visitors.of_row[shown.candidates.rows], shown.candidates.values
         return {
             name: pair_products(readers[name], reader, side, article)
             if name in readers
             else side.cpu().numpy()[article]
-            for name, side in articles.items()
+            for name, side in self.articles.items()
         }
 
-    def score_pool(self, readers: Encoded, articles: Encoded) -> Tensor:
-        """[readers, articles]"""
-        paired = [name for name in readers if self.weights[name]]
-        own = sum(self.weights[name] * side for name, side in articles.items() if name not in readers)
-        scores = torch.as_tensor(own).repeat(len(readers["category"]), 1)
-        for name in paired:
-            scores.addmm_(readers[name], articles[name].T, alpha=self.weights[name])
-        return scores
+    def pool_matrix(self, rows: np.ndarray) -> Tensor:
+        """These articles' weighted sides, joined so that one product gives the blend. The last column is their own."""
+        weighted = {name: self.ranker.weights[name] * gather(side, rows) for name, side in self.articles.items()}
+        own = torch.stack([side for side in weighted.values() if side.ndim == 1]).sum(dim=0)
+        return torch.column_stack([*(weighted[name] for name in [*self.ranker.models, "category"]), own])
+
+    def reader_matrix(self, user_ids: list[str], history: Ragged) -> Tensor:
+        """The other factor of that product."""
+        sides = list(self.encode_readers(user_ids, history).values())
+        return torch.column_stack([*sides, sides[0].new_ones(len(history))])
 
 
-def try_signals(
-    workspace: Workspace, version: str, shown: Impressions, night: date, counts: pa.Table
-) -> tuple[Ranker, dict[str, np.ndarray]] | None:
+def try_priming(
+    workspace: Workspace, version: str, catalogue: Catalogue, night: date, counts: pa.Table
+) -> Primed | None:
     """None if the version is damaged or has lost its encoder. That must not stop the versions after it."""
     try:
-        ranker = Ranker.of(workspace, version)
-        return ranker, ranker.signals(workspace, shown, night, counts)
+        return Ranker.of(workspace, version).prime(workspace, catalogue, night, counts)
     except (EvenfeedError, ModelError) as error:
         log.warning("%s is left out, because it cannot rank: %s", version, error)
         return None

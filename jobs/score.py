@@ -17,7 +17,7 @@ from evenfeed.jobs import catalogue, curves, gate, lists, pool, progress, reader
 from evenfeed.jobs.arrays import Catalogue
 from evenfeed.jobs.export import export
 from evenfeed.jobs.list_checks import check_lists
-from evenfeed.jobs.ranker import Encoded, Ranker
+from evenfeed.jobs.ranker import Primed, Ranker
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
 from evenfeed.lake.errors import EvenfeedError
@@ -59,11 +59,12 @@ def score(workspace: Workspace, day: date) -> steps.Result:
             active = spark.checkpoint(_with_mood(active, articles, folder), folder / "readers")
             written = ds.dataset(folder / "readers")
             needed, count = lists.needed_articles(articles, recent, written), written.count_rows()
-            ranker, encoded, trouble = _encode(workspace, champion, Catalogue(needed), day, counts)
-            serving = champion if ranker else None
+            primed, trouble = _prime(workspace, champion, Catalogue(needed), day, counts)
+            serving = champion if primed else None
             version_folder = workspace.registry.path(serving) if serving else None  # checked as it was loaded
             plan = lists.Plan(folder, settings, strength if serving else 0.0, serving, version_folder)
-            plan.save(needed, recent, ranker, encoded)
+            plan.save(needed, recent, primed)
+            del primed  # the workers need its memory
             check_lists(rank(active, count, plan), written, recent, needed, pool.caps(workspace), settings.lists.k)
             lake.write("popularity", counts, day)
             lake.write("pool", recent, day)
@@ -99,18 +100,18 @@ def score(workspace: Workspace, day: date) -> steps.Result:
     return result
 
 
-def _encode(
+def _prime(
     workspace: Workspace, champion: str | None, needed: Catalogue, day: date, counts: pa.Table
-) -> tuple[Ranker | None, Encoded, str | None]:
-    """A champion that cannot read the new titles gives way to the popular articles. The last value says why."""
+) -> tuple[Primed | None, str | None]:
+    """A champion that cannot read the new titles gives way to the popular articles. The second value says why."""
     if not champion:
-        return None, {}, None
+        return None, None
     ranker = Ranker.of(workspace, champion)
     try:
-        return ranker, ranker.encode_articles(workspace, needed, day, counts), None
+        return ranker.prime(workspace, needed, day, counts), None
     except ModelError as error:
         log.warning("%s: the lists are the popular articles, because %s cannot rank: %s", day, champion, error)
-        return None, {}, str(error)
+        return None, str(error)
 
 
 def _with_mood(active: DataFrame, articles: pa.Table, folder: Path) -> DataFrame:

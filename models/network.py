@@ -13,7 +13,7 @@ from evenfeed.models.ragged import Ragged
 from evenfeed.models.reader import ReaderEncoder
 
 # Rows encoded at once outside training: few enough that a block's activations stay in the cache.
-_BLOCK = 512
+_BLOCK = 256
 
 
 class Network(nn.Module):
@@ -77,8 +77,8 @@ class Network(nn.Module):
 def pair_products(left: Tensor, left_rows: np.ndarray, right: Tensor, right_rows: np.ndarray) -> np.ndarray:
     """The dot product of each pair of rows."""
     products = left.new_empty(len(left_rows))
-    for start in range(0, len(left_rows), 8 * _BLOCK):
-        part = slice(start, start + 8 * _BLOCK)
+    for start in range(0, len(left_rows), 16 * _BLOCK):
+        part = slice(start, start + 16 * _BLOCK)
         products[part] = (gather(left, left_rows[part]) * gather(right, right_rows[part])).sum(dim=1)
     return products.cpu().numpy()
 

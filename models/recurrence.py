@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from evenfeed.models.layers import gather, tensor
-from evenfeed.models.precision import Linear
+from evenfeed.models.precision import Linear, product, transposed_product
 from evenfeed.models.ragged import Ragged
 
 
@@ -79,7 +79,7 @@ def _step(inputs: Tensor, state: Tensor, weight: Tensor, bias: Tensor) -> tuple[
     by side, and the proposal.
     """
     size = state.shape[1]
-    gates = torch.addmm(bias, state, weight.T)
+    gates = product(state, weight).add_(bias)
     reset, keep = gates[:, : 2 * size].add_(inputs[:, : 2 * size]).sigmoid_().split(size, dim=1)
     proposal = torch.addcmul(inputs[:, 2 * size :], reset, gates[:, 2 * size :]).tanh_()
     torch.lerp(proposal, state, keep, out=state)
@@ -107,12 +107,12 @@ class _Steps(torch.autograd.Function):
         to_proposal = (1 - keep) * (1 - proposal * proposal)
         to_keep = (before - proposal) * keep * (1 - keep)
         slopes = torch.stack([to_proposal * hidden * reset * (1 - reset), to_keep, to_proposal * reset], dim=1)
-        flowing = last.clone()
+        flowing, back = last.clone(), weight.T.contiguous()
         for begin, end in reversed(list(itertools.pairwise(itertools.accumulate(context.counts, initial=0)))):
             live = flowing[: end - begin]
             to_proposal[begin:end] *= live
             sums = slopes[begin:end].mul_(live[:, None]).flatten(1)
-            live.mul_(keep[begin:end]).addmm_(sums, weight)
+            torch.addcmul(product(sums, back), live, keep[begin:end], out=live)
         of_hidden = slopes.flatten(1)
         of_inputs = torch.cat([slopes[:, :2].flatten(1), to_proposal], dim=1)
-        return of_inputs, None, flowing, of_hidden.T @ before, of_hidden.sum(dim=0)
+        return of_inputs, None, flowing, transposed_product(of_hidden, before), of_hidden.sum(dim=0)

@@ -122,7 +122,8 @@ def _replay(logs: Logs, site: Workspace, trial: Trial) -> tuple[Arrays, Notes]:
     shown, counts = _tested(logs, site), pool.popularity(site, logs.night)
     if champion := site.registry.champion(logs.night):
         ranker = Ranker.of(site, champion)
-        scores = rankings.relevance(shown, counts, ranker, ranker.signals(site, shown, logs.night, counts))
+        signals = ranker.prime(site, shown.catalogue, logs.night, counts).signals(shown)
+        scores = rankings.relevance(shown, counts, ranker, signals)
     else:
         scores = rankings.popular(shown, counts)
     return {"score": scores}, {"fallback": not champion, "strength": curves.strength_of(site, champion, logs.night)}
