@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -83,6 +84,8 @@ def on_gpu(logs: Logs, sizes: tuple[int, ...] = (64, 256, 1024, 2048)) -> Iterat
     sampled = Sampled.of(logs, logs.days)
     for row, (network, _) in MODELS.items():
         _, ready = sampled.prepared(network, *WORD_LEVEL)
+        # Both sides are timed after the device has loaded its kernels.
+        sampled.epoch(replace(ready, clicks=ready.clicks.take(np.arange(min(len(ready.clicks), 2000)))))
         device, ours = next(ready.model.network.parameters()).device, sampled.epoch(ready)
         rates = {size: _plain_rate(row == "lstur", ready.clicks, size, device) for size in sizes}
         best = max(rates, key=rates.__getitem__)

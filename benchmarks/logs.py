@@ -15,6 +15,7 @@ SHAPES = {
     "small": {"impressions": 157_000, "readers": 50_000, "articles": 51_000},
     "tenth": {"impressions": 220_000, "readers": 71_100, "articles": 10_100},
     "large": {"impressions": 2_200_000, "readers": 711_000, "articles": 101_000},
+    "million": {"impressions": 1_200_000, "readers": 1_000_000, "articles": 50_000},
 }
 
 

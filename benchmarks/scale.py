@@ -1,6 +1,6 @@
-"""Each step's time and peak memory in one process that takes a simulated week from text to lists, with the defaults.
+"""Each step's time and peak memory as a simulated week goes from text to lists, with the defaults.
 
-python -m benchmarks.scale tenth large --nights 2
+python -m benchmarks.scale tenth large
 """
 
 import argparse
@@ -9,19 +9,23 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from benchmarks.logs import BUILD, SHAPES, Logs
+from evenfeed.cli import airflow_local, airflow_night
 from evenfeed.cli.output import show
 from evenfeed.jobs import gate
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.night import run_night
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.workspace import Workspace, create
 from evenfeed.lake import steps
+from evenfeed.sql import named
 
 EVENFEED = Path(sys.executable).with_name("evenfeed")
 
@@ -38,7 +42,7 @@ def command_seconds(*arguments: object) -> float:
 
 def _week(logs: Path, home: Path, nights: int) -> None:
     """As `evenfeed run`, except that the days before the last `nights` are only checked."""
-    site = Workspace.open_or_create(home)
+    site = Workspace.open(home)
     steps.run(site.lake, "ingest", date.min, lambda: {"files": len(ingest(site, [logs]))}, inputs={})
     days = site.lake.days("impressions")
     for day in days[:-nights]:
@@ -47,8 +51,16 @@ def _week(logs: Path, home: Path, nights: int) -> None:
         run_night(site, day)
 
 
-def _watched(logs: Path, home: Path, nights: int) -> Memory:
-    week, memory = multiprocessing.get_context("spawn").Process(target=_week, args=(logs, home, nights)), {}
+def _week_under_airflow(logs: Path, home: Path, nights: int) -> None:
+    site = Workspace.open(home)
+    steps.run(site.lake, "ingest", date.min, lambda: {"s": command_seconds("ingest", logs, "--home", home)}, inputs={})
+    with airflow_local.running(site, [], 0) as (api, processes):
+        for day in site.lake.days("impressions")[-nights:]:
+            airflow_night.send(api, processes, site, day)
+
+
+def _watched(work: Callable[[], None]) -> Memory:
+    week, memory = multiprocessing.get_context("spawn").Process(target=work), {}
     week.start()
     while week.is_alive():
         with suppress(psutil.Error):
@@ -60,10 +72,11 @@ def _watched(logs: Path, home: Path, nights: int) -> Memory:
     return memory
 
 
-def _rows(shape: str, nights: int) -> list[list[object]]:
+def _rows(shape: str, nights: int, airflow: bool, overrides: list[str]) -> list[list[object]]:
     logs, home = Logs.shaped(shape).folder, BUILD / "scale" / shape
     shutil.rmtree(home, ignore_errors=True)
-    memory = _watched(logs, home, nights)
+    create(home, overrides)
+    memory = _watched(partial(_week_under_airflow if airflow else _week, logs, home, nights))
     lake = Workspace.open(home).lake
     timed = [("the whole", min(memory), max(memory))]
     for day in (date.min, *lake.days("pool")):
@@ -75,7 +88,8 @@ def _rows(shape: str, nights: int) -> list[list[object]]:
         for step, start, end in timed
         if any(start <= at <= end for at in memory)
     ]
-    for command in (["query", "most-exposed"], ["recommend", "U1000"], ["run", "--help"]):
+    queries = [["query", name] for name in named.queries()]
+    for command in (*queries, ["recommend", "U1000"], ["run", "--help"]):
         rows.append([shape, " ".join(command), round(command_seconds(*command, "--home", home), 2), None])
     return rows
 
@@ -84,9 +98,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="+", choices=SHAPES)
     parser.add_argument("--nights", type=int, choices=range(1, 8), default=7, help="how many of the last nights run")
+    parser.add_argument("--airflow", action="store_true", help="send those nights through the DAGs")
+    parser.add_argument("--set", action="append", default=[], help="a setting, as for `evenfeed`")
     given = parser.parse_args()
     for shape in given.shapes:
-        show(["shape", "step", "seconds", "peak GB"], _rows(shape, given.nights))
+        show(["shape", "step", "seconds", "peak GB"], _rows(shape, given.nights, given.airflow, given.set))
 
 
 if __name__ == "__main__":

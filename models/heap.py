@@ -33,7 +33,10 @@ def reused() -> Iterator[None]:
 
 
 def bounded(items: Iterable[Item]) -> Iterator[Item]:
-    """The items. Work of ever new sizes leaves holes in the heap, so their pages go back whenever it has grown."""
+    """The items. Whenever the process has grown, the pages of the heap's holes go back to the system.
+
+    Tensors of ever new sizes leave holes between small blocks that live on: 3 GB of them around 0.4 GB in use.
+    """
     if platform.libc_ver()[0] != "glibc":
         yield from items
         return

@@ -118,6 +118,27 @@ def test_training_in_bfloat16_follows_the_exact_gradient(name, monkeypatch):
     assert 0 < (rough - exact).norm() < 0.05 * exact.norm()
 
 
+@pytest.mark.parametrize("rough", [False, True])
+@pytest.mark.parametrize("rows", [0, 1, 17, 128, 131, 1001])
+def test_every_kernel_gives_the_product_and_its_gradients(rows, rough, monkeypatch):
+    monkeypatch.setattr(precision, "has_bfloat16", lambda _: True)
+    monkeypatch.setattr(precision, "_HAS_ONEDNN", torch.backends.mkldnn.is_available())
+    torch.manual_seed(rows)
+    x, weight, flowing = torch.randn(rows, 46)[:, ::2], torch.randn(23, 9).T, torch.randn(rows, 9)
+
+    def check(found, wanted):
+        assert found.shape == wanted.shape
+        assert (found - wanted).norm() <= (0.01 if rough else 1e-6) * wanted.norm()
+
+    check(precision.product(x, weight, rough), x @ weight.T)
+    sides = [side.detach().requires_grad_() for side in (x, weight)]
+    precision.product(*sides, rough).backward(flowing)
+    check(sides[0].grad, flowing @ weight)
+    check(sides[1].grad, flowing.T @ x)
+    if rough:
+        check(precision.transposed_product(flowing, x), flowing.T @ x)
+
+
 @every_network
 def test_a_score_does_not_depend_on_the_other_readers_in_the_batch(name):
     model = make_model(name)

@@ -5,12 +5,16 @@ import shutil
 from datetime import date, timedelta
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from support import SMALL, cli, rows, write
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from evenfeed.jobs import pool
+from evenfeed.jobs import catalogue, pool
+from evenfeed.jobs import lists as worker
+from evenfeed.jobs.arrays import Catalogue, Impressions
+from evenfeed.jobs.ranker import Ranker, blend
 from evenfeed.jobs.simulate import simulate
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake import steps
@@ -133,6 +137,32 @@ def test_the_lists_echo_far_less_and_never_lift_a_grim_headline(site):
         SELECT user_id, sum(sentiment) AS tone FROM recommendations WHERE day = $day GROUP BY 1
     ) USING (user_id) WHERE day = $day - 1"""
     assert rows(site, again, day=DAYS[2])[0][0] == pytest.approx(echo["served"], abs=1e-8)
+
+
+def test_a_list_has_the_best_blends_of_the_signals_however_readers_are_split(site, tmp_path, monkeypatch):
+    night, version = DAYS[1], site.registry.champion(DAYS[1])
+    articles, counts = catalogue.articles(site, night), pool.popularity(site, night)
+    recent, readers = pool.pool(site, night, articles, counts), site.lake.read("readers", [night]).slice(0, 90)
+    ranker, offered = Ranker.of(site, version), recent["news_id"].to_pylist()
+    pages = readers.select(["user_id", "history"]).append_column("impression_key", readers["user_id"])
+    pages = pages.append_column("candidates", [[offered] * 90]).append_column("clicks", [[offered[:1]] * 90])
+    shown = Impressions.of(pages, articles, site.settings.samples.history)
+    wanted = blend(ranker.prime(site, shown.catalogue, night, counts).signals(shown), ranker.weights).reshape(90, -1)
+
+    needed = worker.needed_articles(articles, recent, readers)
+    plan = worker.Plan(tmp_path, site.settings, 0.0, version, site.registry.folder(version))
+    plan.save(needed, recent, ranker.prime(site, Catalogue(needed), night, counts))
+    monkeypatch.setattr(worker, "_BLOCK_SCORES", 7 * len(offered))
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    found = pa.Table.from_batches(worker.rank_readers(plan, iter(readers.to_batches(40)))).to_pandas()
+    assert 0 < shown.cold.sum() < 45
+    for reader, scores, cold in zip(readers.to_pylist(), wanted, shown.cold, strict=True):
+        own, unread = found[found.user_id == reader["user_id"]], ~np.isin(offered, reader["read"])
+        if cold:
+            assert list(own.news_id) == list(np.array(offered)[unread][:15])
+        else:
+            np.testing.assert_allclose(own.score, scores[[offered.index(one) for one in own.news_id]], atol=1e-4)
+            np.testing.assert_allclose(own.score, np.sort(scores[unread])[::-1][:15], atol=1e-4)
 
 
 def test_a_budget_of_zero_turns_balancing_off(copy):
