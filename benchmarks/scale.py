@@ -59,13 +59,20 @@ def _week_under_airflow(logs: Path, home: Path, nights: int) -> None:
             airflow_night.send(api, processes, site, day)
 
 
+def _bytes(process: psutil.Process) -> int:
+    try:
+        return process.memory_full_info().pss
+    except psutil.NoSuchProcess:
+        return 0
+
+
 def _watched(work: Callable[[], None]) -> Memory:
     week, memory = multiprocessing.get_context("spawn").Process(target=work), {}
     week.start()
     while week.is_alive():
-        with suppress(psutil.Error):
+        with suppress(psutil.NoSuchProcess):
             family = [root := psutil.Process(week.pid), *root.children(recursive=True)]
-            memory[time.time()] = sum(one.memory_full_info().pss for one in family) / 1e9
+            memory[time.time()] = sum(map(_bytes, family)) / 1e9
         week.join(1)
     if week.exitcode:
         sys.exit("The week failed.")

@@ -1,24 +1,27 @@
 """Balanced lists for 200,000 readers from a pool of 5,000, beside the bare product and top-k."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
+from torch import Tensor
+from torch.nn import functional as F
 
 from benchmarks.logs import Logs, Row, seconds
 from evenfeed.jobs import catalogue, gate, lists, pool, spark
 from evenfeed.jobs.arrays import Catalogue
 from evenfeed.jobs.night import retrain
 from evenfeed.jobs.ranker import Ranker
-from evenfeed.jobs.score import rank
+from evenfeed.jobs.score import rank, with_mood
 from evenfeed.jobs.workspace import Workspace
-from evenfeed.lake.schemas import TABLES
+from evenfeed.lake.schemas import IDS, TEXT
 from evenfeed.models.precision import product
 
-_READERS, _ARTICLES, _BLOCK = 200_000, 5000, 2000
+_READERS, _ARTICLES, _BLOCKS = 200_000, 5000, (256, 512, 1024, 2048)
 _BRIEFLY = ["train.window_days=1", "train.max_clicks=5000", "lists.pool_hours=1000"] + [
     f"{section}.{setting}=1" for section in ("sentirec", "lstur") for setting in ("epochs", "pretraining_epochs")
 ]
@@ -41,10 +44,9 @@ def _readers(site: Workspace, articles: pa.Table) -> pa.Table:
     columns = {
         "user_id": [f"U{number}" for number in range(_READERS)],
         "history": pa.LargeListArray.from_arrays(history.offsets, known.table["news_id"].take(history.values).chunk(0)),
-        "mood": history.mean(known.sentiment[history.values]),
         "read": read,
     }
-    return pa.table(columns).cast(TABLES["readers"].schema)
+    return pa.table(columns).cast(pa.schema({"user_id": TEXT, "history": IDS, "read": IDS}))
 
 
 def scoring(logs: Logs) -> Iterator[Row]:
@@ -59,6 +61,7 @@ def scoring(logs: Logs) -> Iterator[Row]:
     with site.lake.scratch() as folder:
         pq.write_table(readers, folder / "readers.parquet", row_group_size=20_000)
         active = spark.read_staged(site, folder / "readers.parquet", readers.schema)
+        active = spark.checkpoint(with_mood(active, articles, folder), folder / "readers")  # as the step does
         plan = lists.Plan(folder, site.settings, 0.4, version, site.registry.folder(version))
 
         def ours() -> None:
@@ -67,15 +70,17 @@ def scoring(logs: Logs) -> Iterator[Row]:
 
         taken = seconds(ours)
 
-    some = readers.slice(0, _BLOCK)
+    some = readers.slice(0, max(_BLOCKS))
     history = known.histories(some["history"], site.settings.samples.history)
     sides = primed.encode_readers(some["user_id"].to_pylist(), history)
     left = torch.cat([sides[name] for name in ranker.models], dim=1)
     right = torch.cat([primed.articles[name] for name in ranker.models], dim=1)[known.rows(recent["news_id"])]
 
-    def bare() -> None:
-        for _ in range(_READERS // _BLOCK):
-            product(left, right).topk(site.settings.lists.k)
+    def bare(multiply: Callable[[Tensor, Tensor], Tensor], block: int) -> None:
+        for start in range(0, _READERS, block):
+            multiply(left[: min(block, _READERS - start)], right).topk(site.settings.lists.k)
 
-    note = f"{left.shape[1]}-d vectors, {len(recent)} articles; ours also encodes the articles and the readers"
-    yield Row("score", taken, seconds(bare), "s", note)
+    fastest, plain = (min(seconds(partial(bare, one, block)) for block in _BLOCKS) for one in (product, F.linear))
+    note = f"{left.shape[1]}-d vectors, which ours also encodes; by PyTorch's default kernel: {plain:.1f} s"
+    assert len(recent) == _ARTICLES
+    yield Row("score", taken, min(fastest, plain), "s", note)

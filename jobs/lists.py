@@ -16,12 +16,13 @@ from evenfeed.jobs.arrays import Catalogue, numbers
 from evenfeed.jobs.pool import TITLE_KEY
 from evenfeed.jobs.ranker import Primed, Ranker
 from evenfeed.jobs.settings import Settings
-from evenfeed.lake.schemas import TABLES
+from evenfeed.models import heap
 from evenfeed.models.balance import arrange
 from evenfeed.models.precision import product
 from evenfeed.sql.engine import select
 
 FALLBACK = "fallback"
+SPARE = pa.field("spare", pa.bool_())
 # A block of readers has at most this many scores, whatever the size of the pool.
 _BLOCK_SCORES = 4_000_000
 _SIDES = ("news", "projected")
@@ -105,14 +106,16 @@ class _Worker:
             "score": np.where(personal[reader], best[reader, before], numbers(picks["popularity"])),
             "sentiment": picks["sentiment"],
             "model_version": pa.array([FALLBACK, self.plan.version]).take(personal[reader].astype(np.int8)),
+            SPARE.name: rank >= settings.lists.k,
         }
-        return pa.table(columns).cast(TABLES["recommendations"].schema)
+        return pa.table(columns)
 
 
 def rank_readers(plan: Plan, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """From rows of `readers` to rows of `recommendations` and `spares`."""
+    """From rows of `readers` to rows of `recommendations` and `spares`, which `SPARE` tells apart."""
     torch.set_num_threads(1)  # Spark gives each worker one core
     worker = _Worker(plan)
-    for batch in filter(len, batches):
-        for lists in worker.rank(batch):
-            yield from lists.to_batches()
+    with heap.reused():
+        for batch in heap.bounded(filter(len, batches)):
+            for lists in worker.rank(batch):
+                yield from lists.to_batches()

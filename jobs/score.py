@@ -11,9 +11,8 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
-from pyspark.sql.pandas.types import from_arrow_schema
 
-from evenfeed.jobs import catalogue, curves, gate, lists, pool, progress, readers, spark
+from evenfeed.jobs import catalogue, curves, gate, lists, pool, progress, readers, spark, worker_files
 from evenfeed.jobs.arrays import Catalogue
 from evenfeed.jobs.export import export
 from evenfeed.jobs.list_checks import check_lists
@@ -27,6 +26,7 @@ from evenfeed.models.errors import ModelError
 log = logging.getLogger(__name__)
 
 _READERS_A_TASK = 100_000
+_ROWS_A_GROUP = 120_000
 _LISTS, _SPARES = "lists/spare=false", "lists/spare=true"
 
 
@@ -56,7 +56,7 @@ def score(workspace: Workspace, day: date) -> steps.Result:
             active_since = window(day, settings.lists.active_days)[0]
             shown, reads = (spark.read(workspace, table, days) for table in ("impressions", "reads"))
             active = readers.readers(shown, passed, active_since, settings.samples.history, reads)
-            active = spark.checkpoint(_with_mood(active, articles, folder), folder / "readers")
+            active = spark.checkpoint(with_mood(active, articles, folder), folder / "readers")
             written = ds.dataset(folder / "readers")
             needed, count = lists.needed_articles(articles, recent, written), written.count_rows()
             primed, trouble = _prime(workspace, champion, Catalogue(needed), day, counts)
@@ -114,7 +114,7 @@ def _prime(
         return None, str(error)
 
 
-def _with_mood(active: DataFrame, articles: pa.Table, folder: Path) -> DataFrame:
+def with_mood(active: DataFrame, articles: pa.Table, folder: Path) -> DataFrame:
     path = folder / "sentiment.parquet"
     pq.write_table(articles.select(["news_id", "title", "sentiment"]), path)
 
@@ -133,8 +133,9 @@ def rank(active: DataFrame, count: int, plan: lists.Plan) -> ds.Dataset:
     # Fixed blocks in a fixed order give the same floating-point sums on every run, on any cluster.
     tasks = 1 if count < 5000 else 4 * math.ceil(count / (4 * _READERS_A_TASK))
     blocks = active.repartition(tasks, "user_id").sortWithinPartitions("user_id")
-    schema = TABLES["recommendations"].schema
-    ranked = blocks.mapInArrow(partial(lists.rank_readers, plan), from_arrow_schema(schema))
-    ranked = ranked.withColumn("spare", ranked["rank"] > plan.settings.lists.k)
-    ranked.write.partitionBy("spare").parquet(str(plan.folder / "lists"))
+    schema, folders = TABLES["recommendations"].schema, ds.partitioning(pa.schema([lists.SPARE]), flavor="hive")
+    worker_files.write(
+        *(blocks, partial(lists.rank_readers, plan), plan.folder / "lists", schema.append(lists.SPARE), folders),
+        min_rows_per_group=_ROWS_A_GROUP,
+    )
     return ds.dataset([str(part) for part in (plan.folder / _LISTS).glob("*.parquet")], schema)

@@ -12,6 +12,9 @@ from evenfeed.jobs.workspace import Workspace, window
 from evenfeed.sql.engine import select
 
 USABLE = "len(clicks) BETWEEN 1 AND len(candidates) - 1"
+_NEWEST = f"""
+    FROM (SELECT time, len(clicks) AS n FROM impressions WHERE {USABLE} ORDER BY ALL DESC LIMIT $enough) ORDER BY ALL
+"""
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,9 @@ def split(workspace: Workspace, night: date, holdouts: int = 2) -> Split | None:
     settings = workspace.settings.train
     days = gate.passed_days(workspace, window(night, settings.window_days))
     impressions = workspace.lake.dataset("impressions", days)
-    usable = select(
-        f"SELECT time, len(clicks) AS n FROM impressions WHERE {USABLE} ORDER BY ALL", impressions=impressions
-    )
+    # Older impressions than these can change neither the size of a hold-out nor which clicks fit under the cap.
+    enough = settings.max_clicks + holdouts * settings.max_holdout + int(settings.max_holdout / settings.holdout_share)
+    usable = select(_NEWEST, impressions=impressions, enough=enough)
     times = usable["time"]
     if not len(times):
         return None

@@ -1,4 +1,4 @@
-"""Keeping freed memory between training steps, but not without bound."""
+"""Keeping freed memory between steps of training or ranking, but not without bound."""
 
 import ctypes
 import mmap

@@ -167,3 +167,15 @@ def test_the_decision_on_a_challenger(challenger, champion, readers, reason):
 def test_one_busy_reader_cannot_decide_a_promotion():
     gain, readers = np.append(np.full(500, -0.3), np.full(50, 0.02)), np.append(np.zeros(500), np.arange(1, 51))
     assert judge(0.9 + gain, np.full(550, 0.9), readers, seed=0)["reason"] is None
+
+
+@pytest.mark.parametrize(("columns", "k"), [(400, 10), (401, 10), (3000, 10), (3000, 700), (500, 250), (500, 700)])
+@pytest.mark.parametrize("ruled_out", [0, 0.5, 0.99])
+def test_the_shortlist_holds_the_best_scores_of_a_pool_of_any_size(columns, k, ruled_out):
+    torch.manual_seed(columns)
+    scores = torch.randn(9, columns).round(decimals=2).masked_fill(torch.rand(9, columns) < ruled_out, -torch.inf)
+    traits = Traits(torch.zeros(columns), torch.zeros(columns, dtype=torch.bool), torch.full((columns,), -1))
+    found = arrange(scores, traits, torch.zeros(9), Rules(k, 0.0, 1.0))
+    assert found.scores.equal(scores.sort(descending=True).values[:, : max(100, 2 * k)])
+    assert found.scores.equal(scores.gather(1, found.columns))
+    assert found.columns.sort().values.diff().all()

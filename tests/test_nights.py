@@ -16,6 +16,7 @@ from support import DAYS, FLAGS, cli, rows, write
 
 from evenfeed.jobs import arrays, calibration, export, night, pool
 from evenfeed.jobs.list_checks import check_lists
+from evenfeed.jobs.split import split
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import TABLES
@@ -307,3 +308,19 @@ def test_taking_readers_a_share_at_a_time_changes_no_list_or_figure(site, copy, 
         np.testing.assert_allclose(rows(copy, figures), rows(site, figures), atol=1e-4)
     kept = "SELECT DISTINCT count(*) FROM signals WHERE day = $day GROUP BY signal"
     assert rows(copy, kept, day=DAYS[2]) == [(700,)]
+
+
+@pytest.mark.parametrize(("cap", "most_held"), [(1, 1), (150, 20), (900, 10_000), (10**9, 50)])
+def test_a_night_trains_on_the_newest_clicks_that_fit_under_the_cap(site, cap, most_held):
+    capped = Workspace.open(site.home, [f"train.max_clicks={cap}", f"train.max_holdout={most_held}"])
+    parts = split(capped, DAYS[2])
+    pages = site.lake.read("impressions", parts.days).to_pylist()
+    usable = sorted(
+        (one["time"], len(one["clicks"])) for one in pages if 0 < len(one["clicks"] or ()) < len(one["candidates"])
+    )
+    held = min(len(usable) // 10, most_held)
+    trained = usable[: -2 * held]
+    while len(trained) > 1 and sum(clicks for _, clicks in trained) > cap:
+        trained.pop(0)
+    assert (parts.train_from, parts.train_until) == (trained[0][0], trained[-1][0])
+    assert parts.stop_until == usable[-held - 1][0]

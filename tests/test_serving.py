@@ -142,7 +142,8 @@ def test_the_lists_echo_far_less_and_never_lift_a_grim_headline(site):
 def test_a_list_has_the_best_blends_of_the_signals_however_readers_are_split(site, tmp_path, monkeypatch):
     night, version = DAYS[1], site.registry.champion(DAYS[1])
     articles, counts = catalogue.articles(site, night), pool.popularity(site, night)
-    recent, readers = pool.pool(site, night, articles, counts), site.lake.read("readers", [night]).slice(0, 90)
+    recent, some = pool.pool(site, night, articles, counts), site.lake.read("readers", [night]).slice(0, 90).to_pylist()
+    readers = pa.Table.from_pylist([one if at % 9 else one | {"history": []} for at, one in enumerate(some)])
     ranker, offered = Ranker.of(site, version), recent["news_id"].to_pylist()
     pages = readers.select(["user_id", "history"]).append_column("impression_key", readers["user_id"])
     pages = pages.append_column("candidates", [[offered] * 90]).append_column("clicks", [[offered[:1]] * 90])
@@ -155,7 +156,7 @@ def test_a_list_has_the_best_blends_of_the_signals_however_readers_are_split(sit
     monkeypatch.setattr(worker, "_BLOCK_SCORES", 7 * len(offered))
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
     found = pa.Table.from_batches(worker.rank_readers(plan, iter(readers.to_batches(40)))).to_pandas()
-    assert 0 < shown.cold.sum() < 45
+    assert shown.cold.sum() == 10
     for reader, scores, cold in zip(readers.to_pylist(), wanted, shown.cold, strict=True):
         own, unread = found[found.user_id == reader["user_id"]], ~np.isin(offered, reader["read"])
         if cold:

@@ -1,7 +1,6 @@
 """Running Spark over the staged files. Its results go to a scratch folder, where `store` merges them."""
 
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,10 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
-from pyspark import TaskContext
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from evenfeed.jobs import forgotten, spark
+from evenfeed.jobs import forgotten, spark, worker_files
 from evenfeed.jobs.ingest import parse, staging
 from evenfeed.jobs.ingest.sentiment import score_titles
 from evenfeed.jobs.ingest.staging import Delivery
@@ -52,43 +50,16 @@ def parse_family(workspace: Workspace, family: str, deliveries: Sequence[Deliver
     folder, conf = scratch / "parsed" / family, parsed.rows.sparkSession.conf
     given, fusing = to_arrow_schema(parsed.rows.schema, timezone="UTC"), str(conf.get(_FUSING))
     columns = pa.schema((field.name, IDS if field.name in parse.LISTS else field.type) for field in given)
-    folder.mkdir(parents=True)
     try:
         conf.set(_FUSING, "false")
-        written = parsed.rows.mapInArrow(partial(_write, folder, columns, parsed.finish), "path string").collect()
+        worker_files.write(
+            *(parsed.rows, partial(map, parsed.finish), folder, columns, _PARTITIONS),
+            use_dictionary=["news_id", "delivery", *(f"{name}.list.element" for name in parse.LISTS)],
+            write_statistics=[name for name in columns.names if name not in parse.LISTS],
+        )
     finally:
         conf.set(_FUSING, fusing)
-    for unfinished in set(folder.rglob("*.parquet")) - {Path(row.path) for row in written}:
-        unfinished.unlink()
     return Parsed(folder, ds.dataset(folder, columns, partitioning=_PARTITIONS), parsed.reasons)
-
-
-def _write(
-    folder: Path, schema: pa.Schema, finish: parse.Finish, batches: Iterator[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    """Runs in a worker, since Arrow writes lists faster than the JVM does. Yields the paths, unless the task dies."""
-    task, paths = TaskContext.get(), list[str]()
-    options = {
-        "compression": "zstd",
-        "write_page_checksum": True,
-        "use_dictionary": ["news_id", "delivery", *(f"{name}.list.element" for name in parse.LISTS)],
-        "write_statistics": [name for name in schema.names if name not in parse.LISTS],
-    }
-    ds.write_dataset(
-        (finish(batch).cast(schema) for batch in batches),
-        folder,
-        schema=schema,
-        format="parquet",
-        file_options=ds.ParquetFileFormat().make_write_options(**options),
-        partitioning=_PARTITIONS,
-        basename_template=f"{task.partitionId() if task else 0:06d}-{uuid.uuid4().hex}-{{i}}.parquet",
-        existing_data_behavior="overwrite_or_ignore",
-        max_partitions=2**20,
-        max_open_files=64,
-        use_threads=False,
-        file_visitor=lambda file: paths.append(file.path),
-    )
-    yield pa.record_batch({"path": pa.array(paths, TEXT)})
 
 
 def score(workspace: Workspace, scratch: Path, titles: pa.Table) -> pa.Table:
