@@ -2,3 +2,8 @@
 
 Each step is one function of a workspace and a day, which the command line and the DAGs both call.
 """
+
+import os
+
+# With small pages, faulting tensors in takes half of a large batch's time. PyTorch reads this as it is imported.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -16,7 +16,6 @@ from evenfeed.jobs.arrays import Catalogue, numbers
 from evenfeed.jobs.pool import TITLE_KEY
 from evenfeed.jobs.ranker import Primed, Ranker
 from evenfeed.jobs.settings import Settings
-from evenfeed.models import heap
 from evenfeed.models.balance import arrange
 from evenfeed.models.precision import product
 from evenfeed.sql.engine import select
@@ -115,7 +114,6 @@ def rank_readers(plan: Plan, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.R
     """From rows of `readers` to rows of `recommendations` and `spares`, which `SPARE` tells apart."""
     torch.set_num_threads(1)  # Spark gives each worker one core
     worker = _Worker(plan)
-    with heap.reused():
-        for batch in heap.bounded(filter(len, batches)):
-            for lists in worker.rank(batch):
-                yield from lists.to_batches()
+    for batch in filter(len, batches):
+        for lists in worker.rank(batch):
+            yield from lists.to_batches()

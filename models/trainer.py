@@ -51,7 +51,6 @@ class Trainer:
         if checkpoint and checkpoint.exists():
             self._resume(checkpoint)
 
-    @heap.reused()
     def epoch(self, batches: Callable[[np.random.Generator], Iterable[Any]]) -> float:
         """One step on each batch. Returns the mean loss.
 
