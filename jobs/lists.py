@@ -78,7 +78,8 @@ class _Worker:
         side = self.primed.reader_matrix(ids, history) if self.primed else torch.empty(len(batch), 0)
         # Reading an article also rules out its twin with the same title.
         read = self.catalogue.lists(batch["read"])
-        read = read.with_values(self.place[read.values]).keep(self.place[read.values] >= 0)
+        place = self.place[read.values]
+        read = read.with_values(place).keep(place >= 0)
         size = max(_BLOCK_SCORES // len(self.pool), 1)
         for rows in np.split(np.arange(len(batch)), range(size, len(batch), size)):
             scores, seen = product(side[rows], self.pool_side), read.take(rows)

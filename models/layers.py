@@ -25,11 +25,14 @@ def lookup_table(count: int, size: int, std: float, sparse: bool = False) -> nn.
     return nn.Embedding.from_pretrained(weight, freeze=False, padding_idx=UNKNOWN, sparse=sparse)
 
 
-class Tanh(nn.Module):
+def tanh(x: Tensor) -> Tensor:
     """By way of the sigmoid, which a CPU computes up to ten times as fast."""
+    return (2 * x).sigmoid_().mul(2).sub_(1)
 
+
+class Tanh(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
-        return (2 * x).sigmoid_().mul(2).sub_(1)
+        return tanh(x)
 
 
 class Dropout(nn.Module):

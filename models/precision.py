@@ -24,7 +24,7 @@ def product(x: Tensor, weight: Tensor, rough: bool = False) -> Tensor:
     """`x @ weight.T` for matrices. Training can afford a `rough` one, in bfloat16, which is four times as fast."""
     if x.dtype != torch.float32 or not x.numel():
         return F.linear(x, weight)
-    if rough and len(x) >= _FEWEST_ROWS and has_bfloat16(x.device):
+    if rough and _gains_by_bfloat16(x):
         return _Rough.apply(x, weight)
     if _HAS_ONEDNN and x.is_cpu and not (torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)):
         # PyTorch would choose MKL, which runs at half this speed on AMD's processors. This kernel has no gradient.
@@ -34,9 +34,13 @@ def product(x: Tensor, weight: Tensor, rough: bool = False) -> Tensor:
 
 def transposed_product(left: Tensor, right: Tensor) -> Tensor:
     """`left.T @ right`, roughly: the gradient of a weight."""
-    if left.dtype != torch.float32 or len(left) < _FEWEST_ROWS or not has_bfloat16(left.device):
+    if not _gains_by_bfloat16(left):
         return left.T @ right
     return (_padded(left).T @ _padded(right)).float()
+
+
+def _gains_by_bfloat16(x: Tensor) -> bool:
+    return x.dtype == torch.float32 and len(x) >= _FEWEST_ROWS and has_bfloat16(x.device)
 
 
 def _padded(x: Tensor, dtype: torch.dtype = torch.bfloat16) -> Tensor:

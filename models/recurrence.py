@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evenfeed.models.layers import gather, tensor
+from evenfeed.models.layers import gather, tanh, tensor
 from evenfeed.models.precision import Linear, product, transposed_product
 from evenfeed.models.ragged import Ragged
 
@@ -81,8 +81,7 @@ def _step(inputs: Tensor, state: Tensor, weight: Tensor, bias: Tensor) -> tuple[
     size = state.shape[1]
     gates = product(state, weight).add_(bias)
     reset, keep = gates[:, : 2 * size].add_(inputs[:, : 2 * size]).sigmoid_().split(size, dim=1)
-    proposal = torch.addcmul(inputs[:, 2 * size :], reset, gates[:, 2 * size :])
-    proposal.mul_(2).sigmoid_().mul_(2).sub_(1)  # tanh, but sooner
+    proposal = tanh(torch.addcmul(inputs[:, 2 * size :], reset, gates[:, 2 * size :]))
     torch.lerp(proposal, state, keep, out=state)
     return gates, proposal
 
