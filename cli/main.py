@@ -8,6 +8,7 @@ import typer
 
 from evenfeed.cli import controls, demo, explore, keeping, operate, pipeline, research
 from evenfeed.cli.output import printable
+from evenfeed.lake import disk
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.models.errors import ModelError
 
@@ -30,6 +31,7 @@ class _Messages(logging.Handler):
 
 
 def main() -> None:
+    disk.create_privately()
     log = logging.getLogger("evenfeed")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)

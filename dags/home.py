@@ -4,12 +4,27 @@ import json
 import os
 from pathlib import Path
 
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.settings import Settings
+from evenfeed.jobs.workspace import Workspace, read_settings
 from evenfeed.lake.errors import EvenfeedError
 
 
-def workspace() -> Workspace:
-    """The one named by EVENFEED_HOME. EVENFEED_SET may hold a JSON list of KEY=VALUE settings."""
+def home() -> Path:
     if not os.environ.get("EVENFEED_HOME"):
         raise EvenfeedError("Set EVENFEED_HOME to the workspace's folder, in every Airflow process.")
-    return Workspace.open(Path(os.environ["EVENFEED_HOME"]), json.loads(os.environ.get("EVENFEED_SET", "[]")))
+    return Path(os.environ["EVENFEED_HOME"]).expanduser().resolve()
+
+
+def workspace() -> Workspace:
+    """Open the workspace, for a task."""
+    return Workspace.open(home(), _overrides())
+
+
+def site_settings() -> Settings:
+    """Read the settings alone. A DAG file is parsed every minute, and must not touch the lake."""
+    return read_settings(home(), _overrides())
+
+
+def _overrides() -> list[str]:
+    """EVENFEED_SET may hold a JSON list of KEY=VALUE settings."""
+    return json.loads(os.environ.get("EVENFEED_SET", "[]"))

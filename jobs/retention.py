@@ -104,7 +104,7 @@ def folders(workspace: Workspace, found: Plan) -> dict[str, list[Path]]:
 def prune(workspace: Workspace) -> Plan:
     """Remove what `plan` finds once no step is running."""
     lake = workspace.lake
-    with lake.lock("ingest"), lake.in_use(alone=True):
+    with lake.in_use(alone=True), lake.lock("ingest"):  # in this order, so that ingests go on during the wait
         lake.finish_pending()
         found = plan(workspace)
         if found.open_from > lake.open_from:

@@ -18,6 +18,7 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from evenfeed.jobs import progress, warm_jvm
 from evenfeed.jobs.java import java_home
 from evenfeed.jobs.workspace import Workspace
+from evenfeed.lake import disk
 from evenfeed.lake.schemas import TABLES
 from evenfeed.lake.store import Days
 
@@ -74,6 +75,7 @@ def configure(workspace: Workspace) -> dict[str, str]:
     """Spark's configuration, after setting the environment that its JVM and Python workers start from."""
     settings = workspace.settings.spark
     local = settings.master.startswith("local")
+    disk.create_privately()  # Spark spills rows to the machine's temporary folder
     os.environ["JAVA_HOME"] = str(java_home())
     # A driver that was told its address must be reachable there by the cluster's executors.
     os.environ.setdefault("SPARK_LOCAL_IP", settings.conf.get("spark.driver.host", "127.0.0.1"))

@@ -9,6 +9,7 @@ import logging
 import os
 import re
 import shutil
+import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -17,7 +18,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from evenfeed.lake import disk
+
 log = logging.getLogger(__name__)
+
+SNAPSHOT = "snapshot"
+"""The folder, inside a scratch folder, in which writers keep what a snapshot's owner must still be able to read."""
 
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
@@ -25,12 +31,19 @@ _RENAME_EXCHANGE = 2
 _GRACE_SECONDS = 10
 _PATIENCE_SECONDS = 1
 _DRAFT = re.compile(r"\..+\.[0-9a-f]{32}")
+_SHARED_LOCKS_HELD: set[tuple[int, Path]] = set()
 
 
 def lock(path: Path) -> FileLock:
     """A lock between processes that a thread may take again, and that dies with its holder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(path, is_singleton=True)
+
+
+def is_locked(path: Path) -> bool:
+    with suppress(Timeout), lock(path).acquire(timeout=0):
+        return False
+    return True
 
 
 @contextmanager
@@ -50,7 +63,11 @@ def awaited_lock(path: Path) -> Iterator[None]:
 
 @contextmanager
 def shared_lock(path: Path, alone: bool) -> Iterator[None]:
-    """A lock that many can hold at once, unless one holds it `alone`."""
+    """A lock that many can hold at once, unless one holds it `alone`. A thread that holds it may share it again."""
+    holder = threading.get_ident(), path
+    if holder in _SHARED_LOCKS_HELD and not alone:
+        yield
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
     with path.open("a+") as file:
@@ -59,13 +76,17 @@ def shared_lock(path: Path, alone: bool) -> Iterator[None]:
         except BlockingIOError:
             log.info("Waiting for %s to end", "the running steps" if alone else "`prune` or `forget`")
             fcntl.flock(file, mode)
-        yield
+        _SHARED_LOCKS_HELD.add(holder)
+        try:
+            yield
+        finally:
+            _SHARED_LOCKS_HELD.remove(holder)
 
 
 @contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
+def replacing(path: Path, mode: int = 0o660) -> Iterator[Path]:
     """A draft to fill, which then replaces `path` in one step. Also removes the drafts of dead processes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    disk.make_folder(path.parent)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     folder = os.open(path.parent, os.O_RDONLY)
     try:
@@ -79,13 +100,13 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
             fcntl.flock(folder, fcntl.LOCK_SH)
         draft.touch(mode)
         yield draft
-        draft.replace(path)
+        disk.move(draft, path)
     finally:
         draft.unlink(missing_ok=True)
         os.close(folder)
 
 
-def write_text(path: Path, text: str, mode: int = 0o666) -> None:
+def write_text(path: Path, text: str, mode: int = 0o660) -> None:
     with replacing(path, mode) as draft:
         draft.write_text(text, encoding="utf-8")
 
@@ -100,6 +121,16 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         os.link(source, target)
     except OSError:  # some shared file systems have no hard links
         shutil.copy(source, target)
+
+
+def keep_links(folder: Path, kept: Path) -> None:
+    """Give the folder's files second names in `kept`, unless that exists. It appears whole or not at all."""
+    if not kept.exists():
+        filling = kept.with_name(f".{uuid.uuid4().hex}")
+        filling.mkdir(parents=True)
+        for path in folder.glob("*.parquet"):
+            link_or_copy(path, filling / path.name)
+        filling.rename(kept)
 
 
 @contextmanager
@@ -126,7 +157,8 @@ def sweep(area: Path, at_once: bool) -> None:
 
 
 def _sweep(area: Path, grace: float) -> None:
-    for owner in area.glob("*.lock"):
+    # A writer may have added to a dead snapshot just as it was swept, and so made its folder again.
+    for owner in {*area.glob("*.lock"), *(path.parent.with_suffix(".lock") for path in area.glob(f"*/{SNAPSHOT}"))}:
         with suppress(Timeout), FileLock(owner, timeout=0):
             shutil.rmtree(owner.with_suffix(""), ignore_errors=True)
             owner.unlink(missing_ok=True)
@@ -135,16 +167,21 @@ def _sweep(area: Path, grace: float) -> None:
             shutil.rmtree(retired, ignore_errors=True)
 
 
-def swap_in(new: Path, target: Path, area: Path) -> None:
-    """Put the folder `new` at `target`. What stood there waits under `area` for a later sweep."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if not target.exists():
+def swap_in(new: Path, target: Path, area: Path) -> bool:
+    """Put the sealed folder `new` at `target` in one step. What stood there waits under `area` for a later sweep.
+
+    False where the system cannot exchange two folders, in which case nothing has changed.
+    """
+    disk.make_folder(target.parent)
+    replacing = target.exists()
+    if not replacing:
         new.rename(target)
-    elif _exchange(new, target):
+    elif not _exchange(new, target):
+        return False
+    disk.flush(target.parent)
+    if replacing:
         retire(new, area)
-    else:
-        retire(target, area)
-        new.rename(target)
+    return True
 
 
 def retire(folder: Path, area: Path) -> None:

@@ -22,16 +22,19 @@ def damaged(path: Path) -> EvenfeedError:
     )
 
 
-def require_whole(path: Path) -> Path:
-    """Check a Parquet file's footer, which is quick. Damage further in shows when the rows are read."""
-    size = path.stat().st_size
-    if _opened.get(path) != size:
-        _read(path, rows=False)
-        _opened[path] = size
+def require_whole(path: Path, known_as: Path | None = None) -> Path:
+    """Check a Parquet file's footer, which is quick. Damage further in shows when the rows are read.
+
+    For a link in a snapshot, `known_as` is the published file, which an error must name.
+    """
+    size, known_as = path.stat().st_size, known_as or path
+    if _opened.get(known_as) != size:
+        _read(path, known_as, rows=False)
+        _opened[known_as] = size
     return path
 
 
-def _read(path: Path, rows: bool) -> None:
+def _read(path: Path, known_as: Path, rows: bool) -> None:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
             for _ in file.iter_batches() if rows else ():
@@ -39,7 +42,7 @@ def _read(path: Path, rows: bool) -> None:
     except (pa.ArrowException, OSError, UnicodeError) as error:
         if getattr(error, "errno", None):  # the system's refusal, such as a missing file, and not its content
             raise
-        raise damaged(path) from None
+        raise damaged(known_as) from None
 
 
 def explain(error: BaseException) -> EvenfeedError | None:
@@ -52,7 +55,7 @@ def explain(error: BaseException) -> EvenfeedError | None:
     if type(error).__module__.startswith(_LIBRARIES) or (isinstance(error, OSError) and not error.errno):
         try:
             for path in filter(Path.exists, reversed(list(_opened))):
-                _read(path, rows=True)
+                _read(path, path, rows=True)
         except EvenfeedError as found:
             return found
     return None

@@ -7,7 +7,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from evenfeed.lake import files
+from evenfeed.lake import disk, files
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.store import FORMAT_VERSION, Lake, check_format
 
@@ -31,10 +31,9 @@ class Versions:
         version = f"{day}-{name}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
         card = {"format": FORMAT_VERSION, "version": version, "name": name, "day": day, **card}
         (staged / CARD).write_text(json.dumps(card | {"files": digests}, indent=2, default=str), "utf-8")
-        self._root.mkdir(exist_ok=True)
         with self._lake.lock("models"):
             if not self.has(version):
-                staged.rename(self._root / version)
+                disk.move(staged, self._root / version)
         return version
 
     def has(self, version: str) -> bool:

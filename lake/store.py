@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import os
 import uuid
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import date
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,18 +15,18 @@ import pyarrow.dataset as ds
 import pyarrow.fs
 import pyarrow.parquet as pq
 
-from evenfeed.lake import files, integrity
+from evenfeed.lake import disk, files, integrity, pending
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import TABLES
 
 FORMAT_VERSION = 1
-PLAN = "plan.json"
 _PARQUET = ds.ParquetFileFormat(
     default_fragment_scan_options=ds.ParquetFragmentScanOptions(page_checksum_verification=True)
 )
 
 Days = Iterable[date] | None
 Rows: TypeAlias = pa.Table | Sequence[dict[str, Any]]
+Change = Callable[[list[dict[str, Any]]], list[dict[str, Any]]]
 
 
 def check_format(found: int, what: Path) -> None:
@@ -36,39 +37,53 @@ def check_format(found: int, what: Path) -> None:
         )
 
 
+def description(root: Path) -> dict[str, Any]:
+    """Read what `format.json` says of the lake there, which changes nothing."""
+    path = root / "format.json"
+    if not path.exists():
+        return {"version": FORMAT_VERSION}
+    with suppress(ValueError, KeyError, TypeError):
+        found = json.loads(path.read_text(encoding="utf-8"))
+        check_format(int(found["version"]), root)
+        return found
+    raise EvenfeedError(f"{path} is damaged. Restore it from a backup.")
+
+
+def unit_path(table: str, day: date | None) -> str:
+    return f"{table}/day={day}" if day else table
+
+
 class Lake:
     """A folder of tables. Where `days` is None, a method takes the whole table."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.live = self
+        """The published tables, where this object is a snapshot or a draft of them."""
         self.pending = root / "_pending"
+        self.announced = root / "announced.json"
         self.checkpoints = root / "checkpoints"
         self.experiments = root / "experiments"
         self.title_vectors = root / "title_vectors"
-        self._format = root / "format.json"
         self._staging = root / "_staging"
-        check_format(self._description()["version"], root)
+        description(root)
         # A rerun may find nothing to write, so what a dead process left is seen to here.
         with suppress(OSError):  # whoever may only read, or meets a full disk, still sees whole days
             self.finish_pending()
             if any(self._staging.glob("*.lock")):
                 self.sweep()
 
-    def _description(self) -> dict[str, Any]:
-        if not self._format.exists():
-            return {"version": FORMAT_VERSION}
-        with suppress(ValueError, KeyError, TypeError):
-            found = json.loads(self._format.read_text(encoding="utf-8"))
-            return found | {"version": int(found["version"])}
-        raise EvenfeedError(f"{self._format} is damaged. Restore it from a backup.")
-
     def _describe(self, **facts: str) -> None:
-        files.write_text(self._format, json.dumps(self._description() | facts))
+        files.write_text(self.root / "format.json", json.dumps(description(self.root) | facts))
+
+    @property
+    def writable(self) -> bool:
+        return os.access(self.root, os.W_OK)
 
     @property
     def timezone(self) -> str | None:
         """The zone whose midnights divide the days. None before the first ingest."""
-        return self._description().get("timezone")
+        return description(self.root).get("timezone")
 
     def fix_timezone(self, timezone: str) -> None:
         if self.timezone is None:
@@ -77,13 +92,13 @@ class Lake:
     @property
     def open_from(self) -> date:
         """The first day that still takes late data. `prune` has removed what earlier ones would need."""
-        return date.fromisoformat(self._description().get("open_from", str(date.min)))
+        return date.fromisoformat(description(self.root).get("open_from", str(date.min)))
 
     def close_before(self, day: date) -> None:
         self._describe(open_from=str(max(day, self.open_from)))
 
     def folder(self, table: str, day: date | None = None) -> Path:
-        return self.root / table / f"day={day}" if day else self.root / table
+        return self.root / unit_path(table, day)
 
     def days(self, table: str) -> list[date]:
         return sorted(date.fromisoformat(path.name[4:]) for path in self.folder(table).glob("day=*"))
@@ -93,7 +108,10 @@ class Lake:
         return [(day, path) for day in chosen for path in sorted(self.folder(table, day).glob("*.parquet"))]
 
     def paths(self, table: str, days: Days = None) -> list[Path]:
-        return [integrity.require_whole(path) for _, path in self._parts(table, days)]
+        return [self._whole(path) for _, path in self._parts(table, days)]
+
+    def _whole(self, path: Path) -> Path:
+        return integrity.require_whole(path)
 
     def stamp(self, table: str, days: Days = None) -> str:
         """A short text that changes whenever these days are published again."""
@@ -104,7 +122,7 @@ class Lake:
         """The rows, unread, for a caller that streams or filters them."""
         parts = self._parts(table, days)
         return ds.FileSystemDataset.from_paths(
-            [str(integrity.require_whole(path).absolute()) for _, path in parts],
+            [str(self._whole(path).absolute()) for _, path in parts],
             schema=TABLES[table].full_schema,
             format=_PARQUET,
             filesystem=pyarrow.fs.LocalFileSystem(),
@@ -114,6 +132,9 @@ class Lake:
     def read(self, table: str, days: Days = None, columns: list[str] | None = None) -> pa.Table:
         try:
             return self.dataset(table, days).to_table(columns=columns)
+        except FileNotFoundError:  # a writer has just replaced the day
+            with self.held_still():
+                return self.dataset(table, days).to_table(columns=columns)
         except (pa.ArrowException, OSError) as error:
             raise integrity.explain(error) or error from None
 
@@ -126,6 +147,23 @@ class Lake:
     def lock(self, name: str) -> AbstractContextManager[Any]:
         """Wait until no other process holds the lock of this name."""
         return files.awaited_lock(self.root / "_locks" / name)
+
+    def is_locked(self, name: str) -> bool:
+        return files.is_locked(self.root / "_locks" / name)
+
+    @contextmanager
+    def held_still(self) -> Iterator[None]:
+        """Keep every writer from publishing, and finish what a dead one began. It is for moments only."""
+        if not self.writable:
+            yield
+            return
+        with self.lock("commit"):
+            if self.pending.exists():
+                for staged, table, day in pending.remaining(self.pending):
+                    self._keep_for_snapshots(table, day)
+                    self.replace_folder(self.live.folder(table, day), staged)
+                self.replace_folder(self.pending, None)
+            yield
 
     def in_use(self, alone: bool = False) -> AbstractContextManager[Any]:
         """Steps share the lake. Whoever removes data takes it `alone`, so that no step writes that data back."""
@@ -140,6 +178,11 @@ class Lake:
         with self.scratch() as folder:
             write_part(table, rows, folder)
             self.publish(table, folder, day)
+
+    def update(self, table: str, change: Change, day: date | None = None) -> None:
+        """Replace a small table's rows with what `change` makes of them, with no other writer in between."""
+        with self.held_still():
+            self.write(table, change(self.read(table, [day] if day else None).to_pylist()), day)
 
     def publish(self, table: str, staged: Path, day: date | None = None) -> None:
         """Check the Parquet files in `staged` and swap them in for one day, or for a table that has none.
@@ -185,15 +228,40 @@ class Lake:
         self._swap_in(None, table, day)
 
     def _swap_in(self, ready: Path | None, table: str, day: date | None) -> None:
-        with self.lock(f"{table}-{day}"):
-            self.replace_folder(self.folder(table, day), ready)
+        target = self.live.folder(table, day)
+        if ready:
+            disk.seal(ready)
+        with self.held_still():
+            self._keep_for_snapshots(table, day)
+            if not ready:
+                self.replace_folder(target, None)
+            elif not files.swap_in(ready, target, self._staging):
+                (changes := ready.with_name("changes")).mkdir()
+                ready.rename(changes / pending.name(table, day))
+                self.commit(changes)
+
+    def _keep_for_snapshots(self, table: str, day: date | None) -> None:
+        for snapshot in self._staging.glob(f"*/{files.SNAPSHOT}"):
+            with suppress(FileNotFoundError):  # its owner is dead, and it is being swept away
+                files.keep_links(self.live.folder(table, day), snapshot / unit_path(table, day))
+
+    def commit(self, changes: Path) -> None:
+        """Publish a scratch folder of new days, named as in `pending`. If one of them is swapped in, all will be."""
+        pending.write_plan(changes)
+        with self.held_still():
+            disk.move(changes, self.pending)
+            self.finish_pending()
 
     def replace_folder(self, target: Path, ready: Path | None) -> None:
         """Put a folder from the scratch area in the place of one of the lake's, or with None take that away."""
         if ready:
-            files.swap_in(ready, target, self._staging)
-        else:
+            disk.seal(ready)
+            if not files.swap_in(ready, target, self._staging):
+                files.retire(target, self._staging)
+                files.swap_in(ready, target, self._staging)
+        elif target.exists():
             files.retire(target, self._staging)
+            disk.flush(target.parent)
 
     def sweep(self, at_once: bool = False) -> None:
         """Delete debris. What was replaced or dropped in the last seconds waits for its readers, unless `at_once`."""
@@ -201,18 +269,9 @@ class Lake:
 
     def finish_pending(self) -> None:
         """Swap in what a committed draft has yet to. Doing so twice is harmless."""
-        if not self.pending.exists():
-            return
-        with self.lock("pending"):
-            if not self.pending.exists():
-                return
-            for change in json.loads((self.pending / PLAN).read_text(encoding="utf-8")):
-                table, day = change["table"], change["day"] and date.fromisoformat(change["day"])
-                staged = self.pending / change["folder"]
-                # After a swap the folder is gone, or holds the files that it replaced.
-                if staged.exists() and sorted(path.name for path in staged.iterdir()) == change["files"]:
-                    self._swap_in(staged if change["files"] else None, table, day)
-            self.replace_folder(self.pending, None)
+        if self.pending.exists():
+            with self.held_still():
+                pass
 
 
 def _first_name(path: Path) -> str:
