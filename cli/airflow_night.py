@@ -6,7 +6,8 @@ from typing import Any
 
 from evenfeed.cli.airflow_api import Api
 from evenfeed.cli.processes import Processes
-from evenfeed.jobs import landing, night, progress
+from evenfeed.jobs import landing, progress
+from evenfeed.jobs.published import is_published
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake import steps
 from evenfeed.lake.errors import EvenfeedError
@@ -30,7 +31,7 @@ def send(api: Api, processes: Processes, workspace: Workspace, day: date) -> str
     """Trigger the night, show its tasks finishing, and return how each DAG's run ended."""
     # A run that an earlier stop cut short goes on now, and this night's may have to wait behind it.
     earlier = {(run["dag_id"], run["dag_run_id"]) for run in api.runs() if run["state"] not in _ACTIVE}
-    api.trigger("evenfeed_score" if night.is_published(workspace, day) else "evenfeed_ingest", day)
+    api.trigger("evenfeed_score" if is_published(workspace, day) else "evenfeed_ingest", day)
     runs: list[dict[str, Any]] = []
     finished: set[str] = set()
     active_at = time.monotonic()
@@ -48,7 +49,7 @@ def send(api: Api, processes: Processes, workspace: Workspace, day: date) -> str
                     progress.advance(bar)
         return not active and (_has_report(workspace, day) or time.monotonic() - active_at > _QUIET_SECONDS)
 
-    with progress.working(f"Night of {day}", total=9 + len(workspace.settings.train.models)) as bar:
+    with progress.working(f"Night of {day}", total=10 + len(workspace.settings.train.models)) as bar:
         processes.wait_until(is_over, f"the night of {day}")
     if not _has_report(workspace, day):
         failed = [name for run in runs for name, state in api.tasks(run).items() if state == "failed"]

@@ -62,8 +62,9 @@ def block(
     home: Home = DEFAULT_HOME,
     overrides: Overrides = None,
 ) -> None:
-    """Keep articles out of every list, and republish the current lists."""
+    """Take articles out of the current lists at once, and keep them out of all later ones."""
     from evenfeed.jobs import controls
 
-    controls.block(options.workspace(home, overrides), news_ids, getpass.getuser(), blocked=not undo)
+    news_ids = [news_id.strip() for news_id in news_ids]
+    (controls.unblock if undo else controls.block)(options.workspace(home, overrides), news_ids, getpass.getuser())
     say(f"{'Allowed' if undo else 'Blocked'} {', '.join(news_ids)}.")

@@ -1,6 +1,6 @@
 """The options that commands share."""
 
-from datetime import date
+from datetime import UTC, date, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -37,7 +37,7 @@ Overrides = Annotated[
 ]
 Day = Annotated[
     date | None,
-    typer.Option("--day", parser=parse_day, metavar="DAY", help="The day. Default: the last one with logs."),
+    typer.Option("--day", parser=parse_day, metavar="DAY", help="The day. Default: the last with logs that has ended."),
 ]
 OutputFormat = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")]
 
@@ -49,12 +49,13 @@ def workspace(home: Path, overrides: list[str] | None, create: bool = False) -> 
 
 
 def night(home: Path, overrides: list[str] | None, day: date | None) -> tuple["Workspace", date]:
-    """The workspace, and the day that a step's command means."""
+    """The workspace, and the day that a step's command means: by default the last with logs that has ended."""
     opened = workspace(home, overrides)
-    logged = opened.lake.days("impressions")
+    logged, today = opened.lake.days("impressions"), opened.day_of(datetime.now(UTC))
     if not logged:
         raise EvenfeedError(f"{opened.home} has no logs yet. Run `evenfeed ingest PATH`.")
-    # A mistyped year would otherwise publish a night that stays the current one until that year comes.
-    if day and not 0 <= (day - logged[0]).days <= (logged[-1] - logged[0]).days + opened.settings.lists.active_days:
-        raise EvenfeedError(f"There are no logs for or just before {day}. They run from {logged[0]} to {logged[-1]}.")
-    return opened, day or logged[-1]
+    if day and day not in logged:
+        from evenfeed.jobs import schedule
+
+        schedule.require_stored(opened, day, datetime.now(UTC))
+    return opened, day or max((one for one in logged if one < today), default=logged[0])

@@ -165,9 +165,11 @@ def score(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = Non
     """Publish the lists for the day after a day, then backtest that day."""
     from evenfeed.jobs.backtest import backtest
     from evenfeed.jobs.night import publish
+    from evenfeed.jobs.published import current_night
     from evenfeed.lake import steps
 
-    workspace, day = options.night(home, overrides, day)
+    workspace, meant = options.night(home, overrides, day)
+    day = day or max(meant, current_night(workspace) or meant)
     publish(workspace, day, again=True)
     backtest(workspace, day)
     result = steps.result(workspace.lake, "score", day) or {}

@@ -6,29 +6,33 @@ Stores a day's logs from `landing/`, checks them, and draws their training sampl
 | Task | If it is red | What to do |
 | --- | --- | --- |
 | `wait_for_logs` | `landing/` cannot be read, or a manual run named a day with no logs near it | Check the mount, or the day |
-| `store` | A file is damaged (the log names it, and the others were stored), or Spark failed three times | Deliver the file again or mend Spark, then clear the task |
-| `quality_gate` | The day is blocked, and nothing trains on it. The log gives each expectation, its value and its threshold. `impressions is 0` means that no logs came | Deliver corrected files and clear `store`. If the day is sound, trigger this DAG with its **Day** and a **Reason to accept** |
+| `store` | A file cannot be read (the log names it, and the others were stored), or Spark failed three times. The file's day is blocked | Deliver the file again, remove it, give the setting or mend Spark, then clear the task |
+| `all_stored` | Only ever after `store`, so that the run is red too | See `store` |
+| `quality_gate` | The day is blocked, and nothing trains on it. The log ends with each failed check and its limit. `0 pages` means that no logs came | Deliver corrected files and clear `store`. If the day is sound, trigger this DAG with its **Day** and a **Reason to accept** |
 | `samples` | Spark failed three times | Mend Spark, then clear the task |
 
 A day closes on `landing/DAY/_SUCCESS`, or at `airflow.logs_deadline_hour`. Files that come later are read by the
-next run, which corrects their day. `samples` is skipped when the night has been retrained already, and
-`keep_champion` when retraining is under way or the lists are out.
+next run, which corrects their day. `samples` is skipped when the night has been retrained already. `retrain_earlier`
+runs when this day is blocked and late files have let an earlier one pass. `keep_champion` is skipped when retraining
+is under way or the lists are out.
 """  # noqa: E501
 
 from datetime import UTC, datetime, timedelta
 
+from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, Param, TriggerRule, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from evenfeed.dags import wiring
-from evenfeed.dags.home import workspace
+from evenfeed.dags.home import site_settings
 from evenfeed.jobs import landing, night, retraining
 
-settings = workspace().settings
+settings = site_settings()
 heavy = timedelta(hours=settings.airflow.task_hours)
 
 
 @task.sensor(mode="reschedule", poke_interval=settings.airflow.poll_seconds, timeout=timedelta(days=3).total_seconds())
+@wiring.plainly
 def wait_for_logs() -> bool:
     (site, day), now = wiring.this_night(), datetime.now(UTC)
     if not landing.is_closed(site, day, get_current_context()["dag_run"].start_date or now, now):
@@ -41,18 +45,21 @@ def wait_for_logs() -> bool:
 
 # The lake takes one ingest at a time, so a second task would only hold a worker.
 @task(execution_timeout=heavy, max_active_tis_per_dag=1)
+@wiring.plainly
 def store() -> None:
     night.store(*wiring.this_night())
 
 
 # Whatever was stored is judged, even if one file could not be read.
 @task(retries=0, execution_timeout=heavy, trigger_rule=TriggerRule.NONE_SKIPPED)
+@wiring.plainly
 def quality_gate() -> None:
     context = get_current_context()
     night.judge(*wiring.live_night(), context["params"]["accept"], context["dag_run"].triggering_user_name or "airflow")
 
 
 @task(execution_timeout=heavy, max_active_tis_per_dag=1, outlets=[wiring.SAMPLES])
+@wiring.plainly
 def samples() -> None:
     from evenfeed.jobs.samples import build_samples
 
@@ -63,7 +70,18 @@ def samples() -> None:
     wiring.announce(wiring.SAMPLES, day=str(day), backfill=wiring.run_type() == "backfill")
 
 
+@task(outlets=[wiring.SAMPLES])
+@wiring.plainly
+def retrain_earlier() -> None:
+    site, day = wiring.this_night()
+    due = night.due_retraining(site, day)
+    if due in (None, day):
+        raise AirflowSkipException("No earlier day is waiting to be trained on.")
+    wiring.announce(wiring.SAMPLES, day=str(due), night=str(day), backfill=wiring.run_type() == "backfill")
+
+
 @task(outlets=[wiring.CHAMPION])
+@wiring.plainly
 def keep_champion() -> None:
     site, day = wiring.this_night()
     if wiring.run_type() == "backfill" or not night.goes_on_untrained(site, day):
@@ -87,5 +105,8 @@ with DAG(
     },
     **wiring.shared(settings),
 ) as evenfeed_ingest:
+    stored = store()
     # A teardown runs after any outcome, and leaves the run red if the gate is.
-    wait_for_logs() >> store() >> quality_gate() >> samples() >> keep_champion().as_teardown()
+    after_any_outcome = [keep_champion().as_teardown(), retrain_earlier().as_teardown()]
+    wait_for_logs() >> stored >> quality_gate() >> samples() >> after_any_outcome
+    stored >> EmptyOperator(task_id="all_stored")

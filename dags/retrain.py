@@ -22,10 +22,10 @@ from airflow.sdk import DAG, AssetTriggeredTimetable, PokeReturnValue, get_curre
 from airflow.sdk.exceptions import AirflowSkipException
 
 from evenfeed.dags import wiring
-from evenfeed.dags.home import workspace
+from evenfeed.dags.home import site_settings, workspace
 from evenfeed.jobs import gate, night, retraining
 
-settings = workspace().settings
+settings = site_settings()
 options = settings.airflow
 placement = {"pool": options.gpu_pool, "queue": options.gpu_queue, "executor": options.gpu_executor}
 on_gpu: dict[str, Any] = {key: value for key, value in placement.items() if value}
@@ -39,6 +39,7 @@ def ingest_is_busy() -> bool:
 
 
 @task.sensor(mode="reschedule", poke_interval=options.poll_seconds, timeout=timedelta(days=7).total_seconds())
+@wiring.plainly
 def pick_night() -> PokeReturnValue:
     site, day = wiring.this_night()
     backfill = any(extra.get("backfill") for extra in wiring.events())
@@ -52,6 +53,7 @@ def pick_night() -> PokeReturnValue:
 
 
 @task(retries=1, execution_timeout=timedelta(hours=options.train_hours), **on_gpu)
+@wiring.plainly
 def train(day: str, name: str) -> str | None:
     from evenfeed.jobs.train import train
 
@@ -59,6 +61,7 @@ def train(day: str, name: str) -> str | None:
 
 
 @task(execution_timeout=timedelta(hours=options.task_hours), **on_gpu)
+@wiring.plainly
 def promote(day: str) -> str | None:
     from evenfeed.jobs.promote import promote
 
@@ -66,10 +69,13 @@ def promote(day: str) -> str | None:
 
 
 @task(outlets=[wiring.CHAMPION])
+@wiring.plainly
 def release_lists(day: str | None) -> None:
-    if day is None or not night.ends_retraining(workspace(), date.fromisoformat(day)):
+    # A blocked night that has an earlier day trained on waits for that model.
+    waiting = max([day or "", *(extra.get("night", "") for extra in wiring.events())])
+    if not waiting or not night.ends_retraining(workspace(), date.fromisoformat(waiting)):
         raise AirflowSkipException("There are no lists to release.")
-    wiring.announce(wiring.CHAMPION, day=day)
+    wiring.announce(wiring.CHAMPION, day=waiting)
 
 
 with DAG(

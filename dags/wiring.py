@@ -1,12 +1,15 @@
 """What the three pipelines share: assets, timetables, retry rules, the notifier, and the night that a run means."""
 
+import functools
 import logging
+from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from airflow.sdk import (
     Asset,
+    AssetWatcher,
     CronDataIntervalTimetable,
     ExceptionRetryPolicy,
     Param,
@@ -16,7 +19,8 @@ from airflow.sdk import (
 )
 from airflow.sdk.exceptions import AirflowSkipException
 
-from evenfeed.dags.home import workspace
+from evenfeed.dags.export_watcher import ExportChanged
+from evenfeed.dags.home import home, workspace
 from evenfeed.jobs import schedule
 from evenfeed.jobs.settings import Settings
 from evenfeed.jobs.workspace import Workspace
@@ -30,7 +34,31 @@ SAMPLES = Asset("evenfeed_samples")
 CHAMPION = Asset("evenfeed_champion")
 """A night's champion is settled, whether it is new or kept."""
 LISTS = Asset("evenfeed_lists")
-"""Lists have been published. The event's `extra` is the current manifest."""
+"""The export has changed. The event's `extra` is the current manifest."""
+OUTSIDE = Asset("evenfeed_export_changed", watchers=[AssetWatcher("export", ExportChanged(str(home())))])
+"""A command has changed the export, and `evenfeed_score` has yet to announce that as `evenfeed_lists`."""
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
+
+class Refused(SystemExit):
+    """Ends a task with a message. Airflow logs this kind of failure alone without a traceback."""
+
+
+def plainly(task: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    """Make a task's log end in the cause and the remedy, where a person has to change something."""
+
+    @functools.wraps(task)
+    def run(*arguments: Arguments.args, **named: Arguments.kwargs) -> Value:
+        try:
+            return task(*arguments, **named)
+        except EvenfeedError as error:
+            for line in str(error).splitlines():
+                logging.getLogger(__name__).error("%s", line)
+            raise Refused(" ".join(str(error).splitlines())) from None
+
+    return run
 
 
 def nightly(settings: Settings, hour: int) -> CronDataIntervalTimetable:
@@ -45,7 +73,7 @@ def day_field(default: str) -> Param:
 def shared(settings: Settings) -> dict[str, Any]:
     """The arguments that all three take. Tasks that do heavy work raise the time limit."""
     options = settings.airflow
-    lasting = RetryRule(EvenfeedError, RetryAction.FAIL, reason="The data or a setting has to change first")
+    lasting = RetryRule(Refused, RetryAction.FAIL, reason="The data or a setting has to change first")
     tasks = {
         "owner": "evenfeed",
         "retries": 2,
@@ -75,6 +103,11 @@ def events() -> list[dict[str, Any]]:
     return [event.extra for found in get_current_context()["triggering_asset_events"].values() for event in found]
 
 
+def only_announces() -> bool:
+    """True if a change of the export started this run, and no night did."""
+    return bool(events()) and all(extra.get("from_trigger") for extra in events()) and not was_asked_for()
+
+
 def announce(asset: Asset, **extra: Any) -> None:
     """Describe the event that this task's success emits."""
     get_current_context()["outlet_events"][asset].extra = extra
@@ -85,7 +118,12 @@ def this_night() -> tuple[Workspace, date]:
     context, site = get_current_context(), workspace()
     run = context["dag_run"]
     named = context["params"].get("day") or max((extra["day"] for extra in events() if "day" in extra), default=None)
-    return site, date.fromisoformat(named) if named else schedule.night_of(site, run.logical_date, run.run_after)
+    if named:
+        return site, date.fromisoformat(named)
+    # Scoring with no day is for publishing again, and must not start a night whose logs are still to be read.
+    again = run.dag_id == "evenfeed_score" and not schedule.dated_night(site, run.logical_date, run.run_after)
+    latest = schedule.latest_night(site, run.run_after) if again else None
+    return site, latest or schedule.night_of(site, run.logical_date, run.run_after)
 
 
 def live_night() -> tuple[Workspace, date]:

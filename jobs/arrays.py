@@ -35,6 +35,14 @@ def codes(column: Strings) -> np.ndarray:
     return numbers(pc.index_in(column, pc.unique(column))).astype(np.int64)
 
 
+def run_codes(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    """As `codes`, with the distinct values. It is far quicker where equal values stand together."""
+    runs = [pc.run_end_encode(chunk) for chunk in column.chunks]
+    coded = pc.dictionary_encode(pa.concat_arrays([pa.array([], column.type), *(one.values for one in runs)]))
+    sizes = [np.diff(numbers(one.run_ends), prepend=0) for one in runs]
+    return np.repeat(numbers(coded.indices), np.concatenate([np.zeros(0, np.int32), *sizes])), coded.dictionary
+
+
 def as_lists(rows: Ragged, values: np.ndarray | pa.Array) -> pa.Array:
     return pa.LargeListArray.from_arrays(rows.offsets, values)
 

@@ -12,7 +12,7 @@ from evenfeed.jobs.ordering import Ordered
 from evenfeed.jobs.ranker import Primed, try_priming
 from evenfeed.jobs.recall import recall_rows
 from evenfeed.jobs.settings import Settings
-from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.workspace import ONE_DAY, Workspace, on_snapshot, window
 from evenfeed.lake import steps
 from evenfeed.lake.store import write_part
 from evenfeed.models import heap
@@ -30,6 +30,7 @@ class _Eve:
     strength: float
 
 
+@on_snapshot
 def backtest(workspace: Workspace, day: date) -> steps.Result:
     """Write the day's `backtest`, `metrics` and `signals`. A blocked day is ranked, but its clicks give no figures."""
     lake, settings, night = workspace.lake, workspace.settings, day - ONE_DAY

@@ -8,6 +8,9 @@ import pyarrow.compute as pc
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.sql.engine import select
 
+TITLE_KEY = r"lower(regexp_replace(title, '\s+', ' ', 'g'))"
+"""Articles with the same key are one story to a reader."""
+
 _FAR_OFF = date(3000, 1, 1)
 
 # An article with no revision dated that early is read as first delivered: its id is in the logs, so it existed.

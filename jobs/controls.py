@@ -1,10 +1,15 @@
 """What an operator or an editor can decide by hand: which version serves, and which articles may not."""
 
+import logging
 from datetime import UTC, date, datetime
 from typing import Any
 
+from evenfeed.jobs.export import export
+from evenfeed.jobs.published import current_night
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
+
+log = logging.getLogger(__name__)
 
 
 def versions(workspace: Workspace) -> list[dict[str, Any]]:
@@ -54,35 +59,38 @@ def _champion(workspace: Workspace) -> str:
 def _override(workspace: Workspace, action: str, version: str, by: str) -> str:
     # It follows the last decision, so a night that has yet to judge its challenger sees the override.
     night = workspace.lake.days("promotions")[-1:] or [date.min]
-    _record(workspace, "overrides", {"action": action, "version": version, "night": night[0]}, by)
+    _record(workspace, "overrides", [{"action": action, "version": version, "night": night[0]}], by)
     return version
 
 
-def block(workspace: Workspace, news_ids: list[str], by: str, blocked: bool = True) -> None:
-    """Keep these articles, and any other with the same title, out of every list from the present ones on."""
-    known = set(workspace.lake.read("articles", columns=["news_id"])["news_id"].to_pylist())
+def block(workspace: Workspace, news_ids: list[str], by: str) -> None:
+    """Keep these articles, and any other with one of their headlines, out of the current lists and all later ones."""
+    lake = workspace.lake
+    with lake.in_use(), lake.lock("export"):
+        night = current_night(workspace)
+        offered = {*lake.read("pool", [night], ["news_id"])["news_id"].to_pylist()} if night else set()
+        if offered and offered <= {*news_ids}:
+            raise EvenfeedError("That would leave no article to recommend. Nothing was changed.")
+        _record(workspace, "blocks", [{"news_id": one, "blocked": True, "night": night} for one in news_ids], by)
+        export(workspace)
+    for news_id in sorted({*news_ids} - {*lake.read("articles", columns=["news_id"])["news_id"].to_pylist()}):
+        log.warning("No article %r has been ingested. If that is its id, it will be kept out when it comes.", news_id)
+
+
+def unblock(workspace: Workspace, news_ids: list[str], by: str) -> None:
+    """Allow these articles again, and rank the current lists anew."""
+    from evenfeed.jobs.night import publish, review
+
+    known = {one for table in ("articles", "blocks") for one in workspace.lake.read(table)["news_id"].to_pylist()}
     if unknown := [news_id for news_id in news_ids if news_id not in known]:
         raise EvenfeedError(f"There is no article {unknown[0]!r}. Nothing was changed.")
-    nights = workspace.lake.days("pool")[-1:]
-    if blocked and nights and {*workspace.lake.read("pool", nights)["news_id"].to_pylist()} <= {*news_ids}:
-        raise EvenfeedError("That would leave no article to recommend. Nothing was changed.")
-    for news_id in news_ids:
-        _record(workspace, "blocks", {"news_id": news_id, "blocked": blocked, "night": max(nights, default=None)}, by)
-    if nights:
-        from evenfeed.jobs.report.job import report
-        from evenfeed.jobs.score import score
-
-        score(workspace, nights[-1])
-        report(workspace, nights[-1])
+    night = current_night(workspace)
+    _record(workspace, "blocks", [{"news_id": one, "blocked": False, "night": night} for one in news_ids], by)
+    if night:
+        publish(workspace, night, again=True)
+        review(workspace, night)
 
 
-def blocked_articles(workspace: Workspace) -> list[str]:
-    latest = {row["news_id"]: row["blocked"] for row in workspace.lake.read("blocks").to_pylist()}
-    return sorted(news_id for news_id, blocked in latest.items() if blocked)
-
-
-def _record(workspace: Workspace, table: str, row: dict[str, Any], by: str) -> None:
-    lake = workspace.lake
-    with lake.lock(table):
-        row |= {"made_by": by, "made_at": datetime.now(UTC)}
-        lake.write(table, [*lake.read(table).to_pylist(), row])
+def _record(workspace: Workspace, table: str, rows: list[dict[str, Any]], by: str) -> None:
+    made = {"made_by": by, "made_at": datetime.now(UTC)}
+    workspace.lake.update(table, lambda earlier: [*earlier, *(row | made for row in rows)])

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime
 from typing import Any
 
 from evenfeed.jobs import expectations, profile
-from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.workspace import Workspace, on_snapshot
 from evenfeed.lake import steps
 from evenfeed.lake.errors import EvenfeedError
 
@@ -32,25 +32,24 @@ class Verdict:
 
     def require(self) -> None:
         if not self.passed:
-            raise BlockedDayError(
-                f"{self.day} is blocked: {'; '.join(self.failures)}. Deliver corrected files, or change the "
-                f"threshold under [quality], then run `evenfeed check --day {self.day}`. If the day is sound as "
-                "it is, add --accept REASON."
+            remedy = (
+                f"Deliver corrected files, or change the setting, then run `evenfeed check --day {self.day}`. If the "
+                "day is sound as it is, add --accept REASON, which also accepts its level for the days that follow."
             )
+            raise BlockedDayError("\n".join([f"{self.day} is blocked.", *(f"{one}." for one in self.failures), remedy]))
 
 
+@on_snapshot
 def check(workspace: Workspace, day: date) -> Verdict:
     """Judge a day, and write its rows of `quality`."""
     lake, limits = workspace.lake, workspace.settings.quality
-    own = profile.own_figures(workspace, day)
-    baseline = passed_days(workspace, window(day - ONE_DAY, limits.baseline_days))
-    earlier = [checked["profile"] for before in baseline if (checked := steps.result(lake, "check", before))]
-    figures = own | profile.comparisons(own, earlier)
+    own, baseline = profile.own_figures(workspace, day), _baseline(workspace, day)
+    figures = own | profile.comparisons(own, baseline)
     logs = lake.stamp("impressions", [day])
 
     def work() -> steps.Result:
         lake.write("quality", expectations.validate(figures, limits), day)
-        return {"profile": own, "logs": logs}
+        return {"profile": own, "logs": logs, "baseline": baseline}
 
     inputs = {"figures": figures, "limits": limits.model_dump(), "logs": logs}
     steps.run(lake, "check", day, work, inputs=inputs, outputs=[("quality", day)])
@@ -60,16 +59,41 @@ def check(workspace: Workspace, day: date) -> Verdict:
     return found
 
 
+def _baseline(workspace: Workspace, day: date) -> list[dict[str, Any]]:
+    """The last days before this one that passed, newest first, however long ago they were."""
+    lake, length = workspace.lake, workspace.settings.quality.baseline_days
+    found: list[dict[str, Any]] = []
+    earlier = [one for one in lake.days("quality") if one < day]
+    for one in reversed(earlier):
+        if ensure(workspace, one).passed and (checked := steps.result(lake, "check", one)):
+            accepted = [row["expectation"] for row in _failed(workspace, one, "critical")]
+            found.append({"profile": checked["profile"], "accepted": accepted})
+        if len(found) == length:
+            return found
+    # `prune` may have removed the good days, whose figures the oldest check that is left still holds.
+    oldest = steps.result(lake, "check", earlier[0] if earlier else day) or {}
+    return [*found, *oldest.get("baseline", [])][:length]
+
+
+@on_snapshot
 def verdict(workspace: Workspace, day: date) -> Verdict | None:
     """The gate's word on the day's logs as they stand. None if it has not seen them."""
     checked = steps.result(workspace.lake, "check", day)
     if not checked or checked["logs"] != workspace.lake.stamp("impressions", [day]):
         return None
+    unreadable = profile.unreadable_files(workspace, day)
+    if len(unreadable) != checked["profile"].get("unreadable_files", 0):
+        return None
+
+    def describe(row: dict[str, Any]) -> str:
+        files = f" ({', '.join(unreadable)})" if row["expectation"] == "unreadable_files" else ""
+        return expectations.describe(row, checked["profile"]) + files
+
     failures, warnings = _failed(workspace, day, "critical"), _failed(workspace, day, "warning")
     failed = {row["expectation"] for row in failures}
     acceptances = workspace.lake.read("acceptances", [day]).to_pylist() if failed else []
     accepted = next((row["reason"] for row in reversed(acceptances) if failed <= set(row["expectations"])), None)
-    return Verdict(day, [*map(expectations.describe, failures)], [*map(expectations.describe, warnings)], accepted)
+    return Verdict(day, [*map(describe, failures)], [*map(describe, warnings)], accepted)
 
 
 def ensure(workspace: Workspace, day: date) -> Verdict:
@@ -78,15 +102,20 @@ def ensure(workspace: Workspace, day: date) -> Verdict:
 
 
 def accept(workspace: Workspace, day: date, reason: str, by: str) -> Verdict:
-    """Let a blocked day through, on record. An expectation that fails only later blocks it again."""
+    """Let a blocked day through, on record, and judge the blocked days after it by its level.
+
+    An expectation that fails only later blocks the day again.
+    """
     if not reason.strip():
         raise EvenfeedError("Give a reason for accepting the day.")
     lake = workspace.lake
     if not check(workspace, day).passed:
         failed = [row["expectation"] for row in _failed(workspace, day, "critical")]
         row = {"expectations": failed, "reason": reason.strip(), "accepted_by": by, "accepted_at": datetime.now(UTC)}
-        with lake.lock(f"acceptances-{day}"):
-            lake.write("acceptances", [*lake.read("acceptances", [day]).to_pylist(), row], day)
+        lake.update("acceptances", lambda rows: [*rows, row], day)
+        for later in lake.days("quality"):
+            if later > day and not ensure(workspace, later).passed:
+                check(workspace, later)
     return require_checked(workspace, day)
 
 
@@ -102,6 +131,7 @@ def require_checked(workspace: Workspace, day: date) -> Verdict:
     return found
 
 
+@on_snapshot
 def passed_days(workspace: Workspace, days: Iterable[date]) -> list[date]:
     """Those of the days that may feed models and statistics. Logs that arrived since a check are checked now."""
     checked = set(workspace.lake.days("quality"))

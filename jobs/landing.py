@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.ingest.sources import Source, is_data
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.lake import files
 from evenfeed.lake.errors import EvenfeedError
 
 log = logging.getLogger(__name__)
@@ -69,36 +70,54 @@ def is_closed(workspace: Workspace, day: date, waiting_since: datetime, now: dat
 
 
 def unread(workspace: Workspace, day: date, now: datetime) -> list[Arrival]:
-    """The settled files that the night of `day` should read: its own, and any earlier one that is new or changed."""
-    read = {(row["path"], row["bytes"], row["modified_ns"]) for row in workspace.lake.read("landed").to_pylist()}
+    """The settled files, up to that day's, that are new or changed, or that failed under other settings."""
+    settings = _reading_settings(workspace)
+    read = {
+        (row["path"], row["bytes"], row["modified_ns"])
+        for row in workspace.lake.read("landed").to_pylist()
+        if not row["error"] or row["settings"] == settings
+    }
     return [
-        one
-        for one in arrivals(workspace, now)
-        if one.settled and (one.day == day or ((one.day or day) <= day and one.identity not in read))
+        one for one in arrivals(workspace, now) if one.settled and (one.day or day) <= day and one.identity not in read
     ]
 
 
 def take(workspace: Workspace, day: date, now: datetime) -> list[str]:
-    """Ingest the unread files. Returns what was wrong with those that could not be read, which stop no others."""
+    """Ingest the day's own files and the unread ones. Returns what was wrong with any, which stops no others."""
     lake = workspace.lake
     with lake.lock("ingest"):
-        new = unread(workspace, day, now)
+        due = {*unread(workspace, day, now)}
+        new = [one for one in arrivals(workspace, now) if one in due or (one.settled and one.day == day)]
         if not new:
             return []
-        errors = {one: _ingest(workspace, [one]) for one in new} if _ingest(workspace, new) else {}
+        errors = _ingest(workspace, new)
         rows = {row["path"]: row for row in lake.read("landed").to_pylist()}
         for one in new:
             path, size, modified = one.identity
             rows[path] = {"path": path, "bytes": size, "modified_ns": modified, "error": errors.get(one)}
+            rows[path] |= {"day": one.day or day, "settings": _reading_settings(workspace)}
         lake.write("landed", list(rows.values()))
-    return [error for error in errors.values() if error]
+    return list(errors.values())
 
 
-def _ingest(workspace: Workspace, files: list[Arrival]) -> str | None:
+def _reading_settings(workspace: Workspace) -> str:
+    return files.named_for(workspace.settings.model_dump(include={"timezone", "input", "columns"}))
+
+
+def _ingest(workspace: Workspace, new: list[Arrival]) -> dict[Arrival, str]:
+    """What is wrong with each file that gave nothing. If the files cannot be stored together, each is tried alone."""
     try:
-        receipts = ingest(workspace, [one.path for one in files])
+        receipts = ingest(workspace, [one.path for one in new])
     except EvenfeedError as error:
-        return str(error)
-    for one in receipts:
-        log.info("%s: %d stored, %d duplicates, %d rejected", one.source, one.stored, one.duplicates, one.rejected)
-    return None
+        if len(new) == 1:
+            return {new[0]: str(error)}
+        return {one: found for one in new for found in _ingest(workspace, [one]).values()}
+    for receipt in receipts:
+        counts = receipt.stored, receipt.duplicates, receipt.rejected
+        log.info("%s: %d stored, %d duplicates, %d rejected", receipt.source, *counts)
+    return {
+        one: f"No line of {receipt.source} could be used. {receipt.first_reject}."
+        for receipt in receipts
+        for one in (new if receipt.unusable else ())
+        if Path(receipt.source).is_relative_to(one.identity[0])
+    }

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from evenfeed.jobs.pool import TITLE_KEY
+from evenfeed.jobs.catalogue import TITLE_KEY
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.sql.engine import select_by_reader
 

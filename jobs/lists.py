@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from evenfeed.jobs import ordering
 from evenfeed.jobs.arrays import Catalogue, numbers
-from evenfeed.jobs.pool import TITLE_KEY
+from evenfeed.jobs.catalogue import TITLE_KEY
 from evenfeed.jobs.ranker import Primed, Ranker
 from evenfeed.jobs.settings import Settings
 from evenfeed.models.balance import arrange

@@ -2,20 +2,22 @@
 
 from typing import Any
 
-from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.published import current_night
+from evenfeed.jobs.workspace import ONE_DAY, Workspace, on_snapshot
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.sql.engine import select
 
 _RECENT_CLICKS = 10
 
 
+@on_snapshot
 def look_up(workspace: Workspace, user: str) -> dict[str, Any]:
     """A reader whom the last night did not see gets the fallback list, with `known` false."""
     lake = workspace.lake
-    days = lake.days("recommendations")
-    if not days:
+    night = current_night(workspace)
+    if not night:
         raise EvenfeedError("No lists have been published yet. Run `evenfeed run`.")
-    day, night = days[-1], days[-1] - ONE_DAY
+    day = night + ONE_DAY
     reader = select("SELECT * FROM t WHERE user_id = $user", t=lake.dataset("readers", [night]), user=user).to_pylist()
     if reader:
         places = select(

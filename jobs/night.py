@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 from evenfeed.jobs import export, gate, landing, retraining, schedule
+from evenfeed.jobs.published import is_published
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
 from evenfeed.lake.errors import EvenfeedError
@@ -28,8 +29,9 @@ def run_due(workspace: Workspace, until: date | None = None) -> Iterator[tuple[d
     """Run each night that has not run, oldest first, and yield it with its report."""
     from evenfeed.jobs.score import EmptyPoolError
 
+    export.export(workspace)  # a takedown or a publication may have been cut short
     days = nights(workspace, until)
-    if not until and len(days) > 1 and workspace.end_of(days[-1]) > datetime.now(UTC):
+    while not until and len(days) > 1 and workspace.end_of(days[-1]) > datetime.now(UTC):
         log.info("%s has not ended, so its night waits. To run it now, add --until %s", days[-1], days[-1])
         days.pop()
     for day in days:
@@ -43,7 +45,7 @@ def run_due(workspace: Workspace, until: date | None = None) -> Iterator[tuple[d
                 raise
             log.warning("%s", error)
     # A day that was mended after its lists went out still gives the nights after it a model.
-    if days and (mended := retraining.newest_due(workspace, since=days[0])) and mended <= days[-1]:
+    if days and (mended := retraining.newest_due(workspace, since=days[0], until=days[-1])):
         retrain(workspace, mended)
         log.info("%s: the published lists stay. To write them with the new champion, run `evenfeed score`", mended)
         yield mended, review(workspace, mended)
@@ -53,7 +55,7 @@ def run_night(workspace: Workspace, day: date) -> Path:
     """Lists are written even if the gate blocks the day. If training fails they are too, and then it raises."""
     verdict = gate.check(workspace, day)
     if not verdict.passed:
-        log.warning("%s is blocked, so nothing is trained: %s", day, "; ".join(verdict.failures))
+        log.warning("%s is blocked, so nothing is trained: %s", day, ". ".join(verdict.failures))
     # An interrupted night that already published its lists must not train, and so change them.
     elif not is_published(workspace, day):
         try:
@@ -119,13 +121,23 @@ def judge(workspace: Workspace, day: date, accept: str | None, by: str) -> None:
     log.info("%s %s", day, f"is accepted: {verdict.accepted}" if verdict.accepted else "passed the gate")
 
 
-def is_published(workspace: Workspace, day: date) -> bool:
-    return steps.result(workspace.lake, "score", day) is not None
+def catch_up(workspace: Workspace, day: date) -> None:
+    """Before a night's first lists: store what has landed for it and was never read. No failure may stop them."""
+    if not is_published(workspace, day) and landing.unread(workspace, day, datetime.now(UTC)):
+        try:
+            store(workspace, day)
+        except Exception as error:
+            log.warning("%s: the lists go out without some of the files in landing/: %s", day, error)
+
+
+def due_retraining(workspace: Workspace, day: date) -> date | None:
+    """The day that this night should train on: itself, or else an earlier one that late files have let pass."""
+    return retraining.newest_due(workspace, window(day, workspace.settings.train.window_days)[0], day)
 
 
 def goes_on_untrained(workspace: Workspace, day: date) -> bool:
     """After ingest: True if the night has no retraining to wait for, and the site still needs its lists."""
-    waits = retraining.is_due(workspace, day) or not schedule.is_live(workspace, day, datetime.now(UTC))
+    waits = due_retraining(workspace, day) or not schedule.is_live(workspace, day, datetime.now(UTC))
     return not waits and ends_retraining(workspace, day)
 
 

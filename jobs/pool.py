@@ -6,38 +6,36 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenfeed.jobs import controls, gate
+from evenfeed.jobs import blocks, gate
+from evenfeed.jobs.catalogue import TITLE_KEY
+from evenfeed.jobs.newcomers import PRIOR_READERS
+from evenfeed.jobs.pool_entry import with_entry_times
 from evenfeed.jobs.workspace import Workspace, window
 from evenfeed.sql.engine import select
-
-# An article's rate starts as if this many readers had clicked it at the site's average rate.
-_PRIOR_READERS = 50
 
 _POPULARITY = """
     WITH counts AS (
         SELECT news_id, sum(readers)::BIGINT AS readers, sum(clickers)::BIGINT AS clickers
-        FROM exposures WHERE readers > 0 GROUP BY news_id
+        FROM (
+            SELECT news_id, readers, clickers FROM exposures WHERE readers > 0
+            UNION ALL SELECT news_id, counted_readers - readers, counted_clickers - clickers FROM newcomers
+        ) GROUP BY news_id
     ), site AS (SELECT sum(clickers) / sum(readers) AS rate FROM counts)
     SELECT news_id, readers, clickers, (clickers + $prior * rate) / (readers + $prior) AS popularity
     FROM counts, site ORDER BY news_id
 """
 
-TITLE_KEY = r"lower(regexp_replace(title, '\s+', ' ', 'g'))"
-"""Articles with the same key are one story to a reader."""
-
 _POPULAR_FIRST = "coalesce(popularity, $site_rate) DESC, entered_at DESC, news_id"
 # When logs stop for longer than the pool is deep, it reaches back from the newest article and not from midnight.
 _POOL = f"""
     WITH known AS (
-        SELECT *, coalesce(published_at, first_seen_at) AS entered_at FROM articles
-        WHERE entered_at < $midnight AND title <> '' AND coalesce(expires_at >= $midnight + $life, true)
+        FROM articles WHERE entered_at < $midnight AND title <> '' AND coalesce(expires_at >= $midnight + $life, true)
     ), newest AS (
         SELECT if(max(entered_at) >= $midnight - $depth, $midnight, max(entered_at)) AS moment FROM known
     ), stories AS (
         SELECT news_id, title, category, sentiment, entered_at, coalesce(popularity, $site_rate) AS popularity
         FROM known CROSS JOIN newest LEFT JOIN popularity USING (news_id)
-        WHERE entered_at >= moment - $depth
-            AND {TITLE_KEY} NOT IN (SELECT {TITLE_KEY} FROM articles WHERE list_contains($blocked::TEXT[], news_id))
+        WHERE entered_at >= moment - $depth AND NOT {blocks.IS_BLOCKED}
         QUALIFY 1 = row_number() OVER (PARTITION BY {TITLE_KEY} ORDER BY {_POPULAR_FIRST})
     ), capped AS (
         SELECT *, coalesce(row_number() OVER (PARTITION BY capped ORDER BY {_POPULAR_FIRST}) > cap, false) AS past_cap
@@ -51,7 +49,8 @@ _POOL = f"""
 def popularity(workspace: Workspace, night: date) -> pa.Table:
     """The smoothed share of readers who clicked each article when shown it. A reader counts once a day."""
     days = gate.passed_days(workspace, window(night, workspace.settings.lists.popularity_days))
-    return select(_POPULARITY, exposures=workspace.lake.dataset("exposures", days), prior=_PRIOR_READERS)
+    tables = {name: workspace.lake.dataset(name, days) for name in ("exposures", "newcomers")}
+    return select(_POPULARITY, **tables, prior=PRIOR_READERS)
 
 
 def site_rate(counts: pa.Table) -> float:
@@ -76,12 +75,24 @@ def pool(workspace: Workspace, night: date, articles: pa.Table, counts: pa.Table
     """The recent articles that are neither blocked nor about to expire, one for each title, most popular first."""
     return select(
         _POOL,
-        articles=articles,
+        articles=with_entry_times(workspace, night, articles),
         popularity=counts,
         midnight=workspace.end_of(night),
         depth=timedelta(hours=workspace.settings.lists.pool_hours),
         life=timedelta(hours=workspace.settings.lists.expiry_hours),
         site_rate=site_rate(counts),
         caps=caps(workspace),
-        blocked=controls.blocked_articles(workspace),
+        blocked=blocks.blocked_stories(workspace.lake),
+    )
+
+
+def staleness(workspace: Workspace, night: date) -> str | None:
+    """What is wrong, if no article of that night's published pool is as recent as `lists.pool_hours`."""
+    newest = pc.max(workspace.lake.read("pool", [night], ["entered_at"])["entered_at"]).as_py()
+    hours = workspace.settings.lists.pool_hours
+    if newest is None or newest >= workspace.end_of(night) - timedelta(hours=hours):
+        return None
+    return (
+        f"no article is from the last {hours} hours, and the newest is from {workspace.day_of(newest)}. "
+        "Deliver the new articles, with their published_at if you have it"
     )

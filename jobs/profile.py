@@ -1,9 +1,15 @@
 """The figures that the quality gate judges a day by."""
 
+import math
 import statistics
+from collections.abc import Callable
 from datetime import date
+from pathlib import Path
+from typing import Any
 
-from evenfeed.jobs import catalogue
+import pyarrow.compute as pc
+
+from evenfeed.jobs import catalogue, newcomers
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.sql.engine import select
 
@@ -58,24 +64,54 @@ def own_figures(workspace: Workspace, day: date) -> Profile:
     )
     lines = select(_LINES, deliveries=lake.dataset("deliveries"), day=day)
     impressions = lake.dataset("impressions", [day]).count_rows()
-    return {"impressions": impressions, **articles.to_pylist()[0], **lines.to_pylist()[0]}
-
-
-def comparisons(today: Profile, earlier: list[Profile]) -> Profile:
-    """The day against the median of earlier days. A site's first day has none of these."""
-
-    def pair(figure: str, count: str, steady: int) -> tuple[float, float] | None:
-        values = [day[figure] if (day[count] or 0) >= steady else None for day in (today, *earlier)]
-        before = [value for value in values[1:] if value is not None]
-        return (values[0], statistics.median_low(before)) if before and values[0] is not None else None
-
-    volume = pair("impressions", "impressions", 0)
-    rate = pair("click_rate", "labelled", _STEADY_SHOWINGS)
-    tone = pair("sentiment_mean", "scored", _STEADY_ARTICLES)
-    volume_ratio = volume[0] / volume[1] if volume and volume[1] else None
     return {
-        "volume_drop": volume_ratio,
-        "volume_rise": volume_ratio,
-        "click_rate_change": rate[0] / rate[1] if rate and rate[1] else None,
-        "sentiment_drift": tone[0] - tone[1] if tone else None,
+        "impressions": impressions,
+        "unreadable_files": len(unreadable_files(workspace, day)),
+        "newcomer_burst": newcomers.count(workspace, day),
+        **articles.to_pylist()[0],
+        **lines.to_pylist()[0],
+    }
+
+
+def unreadable_files(workspace: Workspace, day: date) -> list[str]:
+    """The day's files that a night could not read, that still lie in `landing/`, and that no ingest has stored."""
+    lake = workspace.lake
+    failed = lake.read("landed").filter((pc.field("day") == day) & pc.field("error").is_valid())["path"].to_pylist()
+    usable = (pc.field("lines") > pc.field("rejected")) & ((pc.field("day") == day) | (pc.field("kind") == "news"))
+    stored = lake.read("deliveries").filter(usable)["source"].to_pylist() if failed else []
+    return [
+        path for path in failed if Path(path).exists() and not any(Path(one).is_relative_to(path) for one in stored)
+    ]
+
+
+def comparisons(today: Profile, baseline: list[dict[str, Any]]) -> Profile:
+    """The day against the median of the baseline's days, which come newest first. A site's first day has none.
+
+    Each has its `profile`, and the expectations `accepted` on it. An accepted level is as usual as the median for
+    as long as the days stay at it.
+    """
+
+    def compare(name: str, figure: str, count: str, steady: int, ratio: bool = True) -> float | None:
+        def value(profile: Profile) -> float | None:
+            return profile[figure] if (profile[count] or 0) >= steady else None
+
+        days = [(found, name in day["accepted"]) for day in baseline if (found := value(day["profile"])) is not None]
+        if not days or (own := value(today)) is None:
+            return None
+        scale: Callable[[float], float] = (lambda level: math.log(level + 1e-12)) if ratio else float
+
+        def nearest(to: float, levels: list[float]) -> float:
+            return min(levels, key=lambda level: abs(scale(level) - scale(to)))
+
+        median = statistics.median_low(level for level, _ in days)
+        accepted = next((level for level, was_accepted in days if was_accepted), median)
+        usual = nearest(own, [median, nearest(days[0][0], [accepted, median])])
+        return (own / usual if usual else None) if ratio else own - usual
+
+    volume = compare("volume_drop", "impressions", "impressions", 0)
+    return {
+        "volume_drop": volume,
+        "volume_rise": volume,
+        "click_rate_change": compare("click_rate_change", "click_rate", "labelled", _STEADY_SHOWINGS),
+        "sentiment_drift": compare("sentiment_drift", "sentiment_mean", "scored", _STEADY_ARTICLES, ratio=False),
     }

@@ -17,9 +17,9 @@ def is_due(workspace: Workspace, day: date) -> bool:
     return ready and not any(night >= day for night in workspace.lake.days("promotions"))
 
 
-def newest_due(workspace: Workspace, since: date) -> date | None:
+def newest_due(workspace: Workspace, since: date, until: date = date.max) -> date | None:
     days = reversed(workspace.lake.days("samples"))
-    return next((day for day in days if day >= since and is_due(workspace, day)), None)
+    return next((day for day in days if since <= day <= until and is_due(workspace, day)), None)
 
 
 def recorded(workspace: Workspace, day: date) -> Outcome | None:

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from evenfeed.jobs import gate, progress, spark
 from evenfeed.jobs.settings import Samples
-from evenfeed.jobs.workspace import Workspace, window
+from evenfeed.jobs.workspace import Workspace, on_snapshot, window
 from evenfeed.lake import steps
 from evenfeed.sql.engine import select
 
@@ -52,6 +52,7 @@ def draw(impressions: DataFrame, settings: Samples, seed: int) -> DataFrame:
     )
 
 
+@on_snapshot
 def build_samples(workspace: Workspace, day: date) -> steps.Result:
     """Write the day's samples, and renew those of the training window that late data or a setting outdated."""
     gate.ensure(workspace, day).require()

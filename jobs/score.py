@@ -3,6 +3,8 @@
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -12,15 +14,17 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
 
-from evenfeed.jobs import catalogue, curves, gate, lists, pool, progress, readers, spark, worker_files
+from evenfeed.jobs import catalogue, curves, gate, lists, pool, progress, readers, spark, takedown, worker_files
 from evenfeed.jobs.arrays import Catalogue
 from evenfeed.jobs.export import export
 from evenfeed.jobs.list_checks import check_lists
 from evenfeed.jobs.ranker import Primed, Ranker
-from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.workspace import ONE_DAY, Workspace, on_snapshot, window
 from evenfeed.lake import steps
+from evenfeed.lake.draft import drafting
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import TABLES
+from evenfeed.lake.store import Lake
 from evenfeed.models.errors import ModelError
 
 log = logging.getLogger(__name__)
@@ -36,8 +40,18 @@ class EmptyPoolError(EvenfeedError):
 
 def score(workspace: Workspace, day: date) -> steps.Result:
     """Publish the lists for the day after `day`, with the readers, pool and popularity that they came from."""
-    lake, settings = workspace.lake, workspace.settings
     gate.ensure(workspace, day)
+    with workspace.lake.scratch() as folder:
+        result = _score(workspace, day, folder)
+    export(workspace)
+    if stale := pool.staleness(workspace, day):
+        log.warning("%s: the lists are stale: %s.", day, stale)
+    return result
+
+
+@on_snapshot
+def _score(workspace: Workspace, day: date, folder: Path) -> steps.Result:
+    lake, settings = workspace.lake, workspace.settings
     days = window(day, max(settings.lists.history_days, settings.lists.active_days))
     passed = gate.passed_days(workspace, days)
     articles = catalogue.articles(workspace, day)
@@ -52,7 +66,7 @@ def score(workspace: Workspace, day: date) -> steps.Result:
         )
 
     def work() -> steps.Result:
-        with lake.scratch() as folder, progress.working(f"Ranking the lists for {day + ONE_DAY}"):
+        with progress.working(f"Ranking the lists for {day + ONE_DAY}"):
             active_since = window(day, settings.lists.active_days)[0]
             shown, reads = (spark.read(workspace, table, days) for table in ("impressions", "reads"))
             active = readers.readers(shown, passed, active_since, settings.samples.history, reads)
@@ -66,11 +80,6 @@ def score(workspace: Workspace, day: date) -> steps.Result:
             plan.save(needed, recent, primed)
             del primed  # the workers need its memory
             check_lists(rank(active, count, plan), written, recent, needed, pool.caps(workspace), settings.lists.k)
-            lake.write("popularity", counts, day)
-            lake.write("pool", recent, day)
-            lake.publish("readers", folder / "readers", day)
-            lake.publish("spares", folder / _SPARES, day + ONE_DAY)
-            lake.publish("recommendations", folder / _LISTS, day + ONE_DAY)
         log.info("%s: published lists for %d readers from %s", day, count, serving or lists.FALLBACK)
         return {
             "readers": count,
@@ -81,6 +90,18 @@ def score(workspace: Workspace, day: date) -> steps.Result:
             **settings.balance.model_dump(),
             **settings.lists.model_dump(include={"k", "spares"}),
         }
+
+    @contextmanager
+    def publishing() -> Iterator[Lake]:
+        """One commit. It is of the live lake, where an editor may have blocked a story during the ranking."""
+        with lake.lock("export"), drafting(lake.live) as draft:
+            draft.write("popularity", counts, day)
+            draft.write("pool", recent, day)
+            draft.publish("readers", folder / "readers", day)
+            draft.publish("spares", folder / _SPARES, day + ONE_DAY)
+            draft.publish("recommendations", folder / _LISTS, day + ONE_DAY)
+            takedown.withdraw(replace(workspace, lake=draft), day, settings.lists.k, settings.lists.spares)
+            yield draft
 
     inputs = {
         "logs": lake.stamp("impressions", days),
@@ -93,11 +114,10 @@ def score(workspace: Workspace, day: date) -> steps.Result:
         "history": settings.samples.history,
         **settings.model_dump(include={"lists", "balance", "editorial"}),
     }
-    outputs = [("popularity", day), ("pool", day), ("readers", day), ("recommendations", day + ONE_DAY)]
+    outputs = [("popularity", day), ("pool", day), ("readers", day)]
+    outputs += [("recommendations", day + ONE_DAY), ("spares", day + ONE_DAY)]
     troubled = bool((steps.result(lake, "score", day) or {}).get("trouble"))
-    result = steps.run(lake, "score", day, work, inputs=inputs, outputs=outputs, force=troubled)
-    export(workspace)
-    return result
+    return steps.run(lake, "score", day, work, inputs=inputs, outputs=outputs, force=troubled, publishing=publishing)
 
 
 def _prime(

@@ -1,9 +1,15 @@
 """What the tests of the DAGs share: simulated days to deliver, a notifier, and a comparison of two lakes."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
 from datetime import date, timedelta
+from importlib.resources import files
 from pathlib import Path
+from types import SimpleNamespace
 
 from support import SMALL, rows
 
@@ -67,3 +73,36 @@ def outcomes(workspace):
 
 def notifier_settings(path):
     return ["airflow.notifier=file_notifier.FileNotifier", f"airflow.notifier_args.path={path}"]
+
+
+def environment(folder, home):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
+    return inherited | {
+        "AIRFLOW_HOME": str(folder),
+        "AIRFLOW__CORE__DAGS_FOLDER": str(files("evenfeed.dags")),
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+        "EVENFEED_HOME": str(home),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])),
+    }
+
+
+@contextmanager
+def dag_runs(folder, site):
+    """A function that runs one DAG under `dag.test()`, on that site or on another, and returns how it went."""
+    alerts, command = folder / "alerts.txt", [sys.executable, Path(__file__).with_name("dag_runner.py")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment(folder / "airflow", site.home), **pipes) as runner:
+
+        def run(dag, day=None, *overrides, dated=None, on=site, **conf):
+            alerts.write_text("")
+            settings = json.dumps([*QUICK, *notifier_settings(alerts), *overrides])
+            request = {
+                "dag": f"evenfeed_{dag}",
+                "logical_date": dated,
+                "conf": conf | ({"day": str(day)} if day else {}),
+                "environment": {"EVENFEED_SET": settings, "EVENFEED_HOME": str(on.home)},
+            }
+            print(json.dumps(request), file=runner.stdin, flush=True)
+            return SimpleNamespace(**json.loads(runner.stdout.readline()), alerts=alerts.read_text().splitlines())
+
+        yield run

@@ -1,5 +1,7 @@
 """The saved simulated workspace, which spares the tests of faults and retention three nights of training."""
 
+import hashlib
+import json
 import tarfile
 
 import pyarrow.parquet as pq
@@ -40,3 +42,11 @@ def debris(home):
     """What a dead process can leave. A folder that was just replaced waits a few seconds for its readers."""
     staged = [path for path in home.glob("lake/_staging/*") if not path.name.startswith(("sweep", "retired-"))]
     return [*staged, *home.glob("lake/_pending"), *home.glob("*/.*")]
+
+
+def exported(workspace):
+    """The export's lines by reader, as a site reads them."""
+    manifest = json.loads((workspace.export / "current.json").read_text())
+    content = (workspace.export / manifest["file"]).read_bytes()
+    assert hashlib.sha256(content).hexdigest() == manifest["sha256"]
+    return {line["user_id"]: line for line in map(json.loads, content.splitlines())}

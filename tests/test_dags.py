@@ -1,16 +1,13 @@
 """The three DAGs under `dag.test()`, which returns normally when tasks fail, so every state is asserted."""
 
 import json
-import os
 import subprocess
 import sys
-from importlib.resources import files
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from airflow_support import DAYS, QUICK, deliver, notifier_settings, outcomes, simulated_days
-from support import rows
+from airflow_support import DAYS, QUICK, dag_runs, deliver, environment, notifier_settings, outcomes, simulated_days
+from support import rows, write
 
 from evenfeed.jobs import export, gate
 from evenfeed.jobs.workspace import Workspace
@@ -18,40 +15,13 @@ from evenfeed.jobs.workspace import Workspace
 TRAINING = ["train_sentirec", "train_lstur-ini"]
 
 
-def environment(folder, home):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
-    return inherited | {
-        "AIRFLOW_HOME": str(folder),
-        "AIRFLOW__CORE__DAGS_FOLDER": str(files("evenfeed.dags")),
-        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
-        "EVENFEED_HOME": str(home),
-        "PYTHONPATH": str(Path(__file__).parent),
-    }
-
-
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
     """Five nights at one site, each step's result kept under a name."""
     folder = tmp_path_factory.mktemp("dags")
     site = Workspace.open_or_create(folder / "site [it's] {1}", QUICK)
-    logs, alerts = simulated_days(folder / "logs", 4), folder / "alerts.txt"
-    seen = SimpleNamespace(site=site)
-    command = [sys.executable, Path(__file__).with_name("dag_runner.py")]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-
-    with subprocess.Popen(command, env=environment(folder / "airflow", site.home), **pipes) as runner:
-
-        def run(dag, day=None, *overrides, dated=None, **conf):
-            alerts.write_text("")
-            request = {
-                "dag": f"evenfeed_{dag}",
-                "logical_date": dated,
-                "conf": conf | ({"day": str(day)} if day else {}),
-                "environment": {"EVENFEED_SET": json.dumps([*QUICK, *notifier_settings(alerts), *overrides])},
-            }
-            print(json.dumps(request), file=runner.stdin, flush=True)
-            return SimpleNamespace(**json.loads(runner.stdout.readline()), alerts=alerts.read_text().splitlines())
-
+    logs, seen = simulated_days(folder / "logs", 4), SimpleNamespace(site=site)
+    with dag_runs(folder, site) as run:
         deliver(logs, site, DAYS[0])
         second = deliver(logs, site, DAYS[1], corrupt=True)
         seen.good = [run("ingest", dated=f"{DAYS[0]}T00:00:00+00:00"), run("retrain", DAYS[0]), run("score", DAYS[0])]
@@ -62,7 +32,8 @@ def story(tmp_path_factory):
 
         seen.lists_before = site.lake.stamp("recommendations")
         (second / "behaviors.tsv").write_bytes((logs / str(DAYS[1]) / "behaviors.tsv").read_bytes())
-        (second / "behaviors-2.tsv.gz").write_bytes(b"not gzip")
+        (site.landing / str(DAYS[0]) / "behaviors-2.tsv.gz").write_bytes(b"not gzip")
+        (site.landing / str(DAYS[0]) / "_SUCCESS").touch()
         (second / "_SUCCESS").touch()
         deliver(logs, site, DAYS[2])
         seen.late_files = run("ingest", DAYS[2])
@@ -76,8 +47,8 @@ def story(tmp_path_factory):
 def test_a_good_night_passes_through_all_three(story):
     ingest, retrain, score = story.good
     assert [run.state for run in story.good] == ["success"] * 3
-    stored = dict.fromkeys(["wait_for_logs", "store", "quality_gate", "samples"], "success")
-    assert ingest.tasks == stored | {"keep_champion": "skipped"}
+    stored = dict.fromkeys(["wait_for_logs", "store", "all_stored", "quality_gate", "samples"], "success")
+    assert ingest.tasks == stored | {"keep_champion": "skipped", "retrain_earlier": "skipped"}
     assert retrain.tasks == dict.fromkeys(["pick_night", *TRAINING, "promote", "release_lists"], "success")
     assert score.tasks == dict.fromkeys(["publish_lists", "report", "check_fresh"], "success")
     assert ingest.events == {"evenfeed_samples": {"day": str(DAYS[0]), "backfill": False}}
@@ -97,7 +68,7 @@ def test_a_failed_gate_is_red_once_and_releases_the_lists(story):
     assert ingest.tasks["samples"] == "upstream_failed"
     assert ingest.events == {"evenfeed_champion": {"day": str(DAYS[1])}}
     (alert,) = ingest.alerts
-    assert "reject_share is 0." in alert and "expected at most 0.05" in alert
+    assert "of the lines were rejected; at most 5% allowed (quality.max_reject_share)" in alert
     assert score.state == "success"
     assert score.events["evenfeed_lists"]["night"] == str(DAYS[1]), "a dateless run means the last day of old logs"
 
@@ -128,13 +99,14 @@ def test_late_files_correct_their_day_and_leave_its_lists(story):
 def test_a_damaged_file_is_reported_once_and_stops_nothing_else(story):
     run = story.late_files
     assert (run.tasks["store"], run.tries["store"], run.tasks["samples"]) == ("failed", 1, "success")
+    assert run.state == "failed"
     assert any("behaviors-2.tsv.gz is damaged" in alert for alert in run.alerts)
     assert story.no_logs[0].tasks["store"] == "success"
 
 
 def test_lists_go_out_every_night_with_the_reason_on_record(story):
     assert story.late_training.state == "success"
-    assert story.no_logs[0].alerts[0].startswith(f"quality_gate: {DAYS[3]} is blocked: impressions is 0")
+    assert story.no_logs[0].alerts[0].startswith(f"quality_gate: {DAYS[3]} is blocked. impressions: 0 pages")
     assert story.site.lake.days("recommendations") == DAYS[1:]
     assert outcomes(story.site) == dict(zip(DAYS, ["finished", "blocked", "late", "no logs"], strict=False))
 
@@ -173,6 +145,9 @@ def parsed(tmp_path_factory):
     """The DAGs as a team's own Airflow finds them, through the file that the operations page gives."""
     folder = tmp_path_factory.mktemp("own")
     site = Workspace.open_or_create(folder / "site")
+    for left_by_a_dead_process in ("_staging/dead.lock", "_pending/plan.json"):
+        write(site.lake.root / left_by_a_dead_process, ["[]"])
+    before = sorted(site.home.rglob("*"))
     (folder / "dags").mkdir()
     (folder / "dags" / "news.py").write_text(
         "# Evenfeed's Airflow DAGs\n"
@@ -181,7 +156,12 @@ def parsed(tmp_path_factory):
     chosen = ["airflow.gpu_queue=gpu", "airflow.gpu_executor=LocalExecutor", *notifier_settings(folder / "alerts")]
     variables = environment(folder / "airflow", site.home) | {"EVENFEED_SET": json.dumps(chosen)}
     command = [sys.executable, "-c", _DESCRIBE, folder / "dags"]
-    return json.loads(subprocess.check_output(command, env=variables, text=True).splitlines()[-1])
+    found = json.loads(subprocess.check_output(command, env=variables, text=True).splitlines()[-1])
+    return found | {"changed": sorted(site.home.rglob("*")) != before}
+
+
+def test_parsing_changes_nothing_in_the_workspace(parsed):
+    assert not parsed["changed"]
 
 
 def test_dag_files_parse_without_the_heavy_libraries(parsed):

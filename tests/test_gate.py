@@ -3,7 +3,7 @@ from datetime import date
 import pytest
 from support import SMALL, article, cli, reopen, rows, write
 
-from evenfeed.jobs import expectations, gate
+from evenfeed.jobs import expectations, gate, profile
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.settings import Quality
 from evenfeed.jobs.workspace import Workspace
@@ -47,21 +47,23 @@ def test_a_first_day_passes_and_a_rise_in_volume_only_warns(site):
     first, busy = site[1]
     assert (first.passed, first.warnings) == (True, [])
     assert busy.passed
-    assert busy.warnings == ["volume_rise is 4.167, expected at most 3"]
+    assert busy.warnings == [
+        "volume_rise: 500 pages, 417% of the usual 120; at most 300% allowed (quality.max_volume_ratio)"
+    ]
 
 
 @pytest.mark.parametrize("number", FAULTS)
 def test_each_fault_blocks_its_day(site, number):
     verdict = gate.check(site[0], date(2025, 3, number))
     assert not verdict.passed
-    assert {failure.split()[0] for failure in verdict.failures} == FAULTS[number][1]
+    assert {failure.split(":")[0] for failure in verdict.failures} == FAULTS[number][1]
 
 
 def test_check_names_the_expectation_and_the_value_and_training_refuses(site):
     for command in ("check", "samples", "train", "promote"):
         result = cli(command, "--day", "2025-03-04", "--home", site[0].home)
         assert result.code == 1
-        assert "reject_share is 0.1429, expected at most 0.05" in result.err
+        assert "reject_share: 14.3% of the lines were rejected; at most 5% allowed" in result.err
 
 
 def test_thresholds_are_settings(site):
@@ -86,12 +88,60 @@ def test_a_mended_file_clears_its_day(site):
 
 
 def test_a_figure_out_of_range_or_not_a_number_fails():
-    profile = dict.fromkeys(one.expectation for one in expectations.expectations(Quality()))
+    blank = dict.fromkeys(one.name for one in expectations.EXPECTATIONS)
     found = expectations.validate(
-        profile | {"sentiment_min": -1.0, "sentiment_max": 1.5, "click_rate": float("nan")}, Quality()
+        blank | {"sentiment_min": -1.0, "sentiment_max": 1.5, "click_rate": float("nan")}, Quality()
     )
     assert {row["expectation"]: row["passed"] for row in found} == {
         "sentiment_min": True,
         "sentiment_max": False,
         "click_rate": False,
     }
+
+
+def test_a_failure_ends_in_a_plain_line_and_the_remedy(site):
+    *_, failure, remedy = cli("check", "--day", "2025-03-03", "--home", site[0].home).err.splitlines()
+    assert failure == "volume_drop: 20 pages, 16.7% of the usual 120; at least 25% needed (quality.min_volume_ratio)."
+    assert "evenfeed check --day 2025-03-03" in remedy and "--accept" in remedy
+
+
+@pytest.fixture
+def broken_feed(workspace, tmp_path, spark):
+    """Two good days, six on which the click rate is a sixth of theirs, and two good days again."""
+    lines = [line for number in range(1, 11) for line in day_of(number, clicks=1 if 3 <= number <= 8 else 6)]
+    news = write(tmp_path / "news.tsv", [article(f"N{at}", "Council meets") for at in range(40)])
+    ingest(workspace, [write(tmp_path / "behaviors.tsv", lines), news])
+
+    def run(*arguments):
+        return cli(*arguments, "--home", workspace.home, "--set", "quality.baseline_days=3")
+
+    return run
+
+
+def passes(run, numbers):
+    return [run("check", "--day", date(2025, 3, number)).code == 0 for number in numbers]
+
+
+def test_a_broken_feed_stays_blocked_however_long_and_passes_once_repaired(broken_feed):
+    assert passes(broken_feed, range(1, 7)) == [True] * 2 + [False] * 4
+    assert "Removed" in broken_feed("prune", "--yes", "--set", "retention.days=5").out
+    assert passes(broken_feed, range(7, 11)) == [False] * 2 + [True] * 2
+
+
+def test_one_acceptance_sets_the_level_for_the_days_that_follow(broken_feed, workspace):
+    assert passes(broken_feed, range(1, 5)) == [True] * 2 + [False] * 2
+    assert broken_feed("check", "--day", "2025-03-03", "--accept", "a smaller widget").code == 0
+    assert gate.verdict(workspace, date(2025, 3, 4)).passed
+    assert passes(broken_feed, range(5, 10)) == [True] * 4 + [False]
+
+
+def test_accepting_one_odd_day_does_not_hide_a_later_fault():
+    def baseline(*volumes):
+        figures = {"labelled": 0, "click_rate": None, "scored": 0, "sentiment_mean": None}
+        return [{"profile": figures | {"impressions": n}, "accepted": ["volume_drop"] * (n == 100)} for n in volumes]
+
+    def drop(today, *before):
+        return profile.comparisons(baseline(today)[0]["profile"], baseline(*before))["volume_drop"]
+
+    assert drop(2000, 100, 2000, 2000) == drop(100, 100, 2000, 2000) == 1
+    assert drop(100, 2000, 100, 2000) == 0.05

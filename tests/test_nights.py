@@ -188,8 +188,8 @@ def test_a_missing_and_a_corrupt_day_are_blocked_and_the_champion_still_writes_l
     versions, champion = copy.registry.versions(), copy.registry.champion(DAYS[2])
     result = cli("run", write(tmp_path / "corrupt.tsv", lines.splitlines()), "--home", copy.home, *FLAGS)
     assert result.code == 0
-    assert "click_rate is 1" in result.err
-    assert "impressions is 0" in result.err
+    assert "100% of the candidates were clicked" in result.err
+    assert "impressions: 0 pages" in result.err
     assert copy.registry.versions() == versions
     served = """SELECT DISTINCT day, model_version FROM recommendations
         WHERE day > $day AND model_version <> 'fallback' ORDER BY 1"""

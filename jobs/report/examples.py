@@ -28,10 +28,8 @@ def examples(workspace: Workspace, night: date, k: int) -> list[dict[str, Any]]:
         select(_TYPICAL, readers=lake.dataset("readers", [night]))["user_id"].combine_chunks()
     )
     readers = lake.dataset("readers", [night]).to_table(filter=chosen).sort_by("mood").to_pylist()
-    with lake.lock("report_examples"):
-        others = [row for row in lake.read("report_examples").to_pylist() if row["night"] != night]
-        shown = [{"night": night, "place": place, "user_id": one["user_id"]} for place, one in enumerate(readers)]
-        lake.write("report_examples", others + shown)
+    shown = [{"night": night, "place": place, "user_id": one["user_id"]} for place, one in enumerate(readers)]
+    lake.update("report_examples", lambda earlier: [row for row in earlier if row["night"] != night] + shown)
     places = [
         place
         for table in ("recommendations", "spares")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from evenfeed.jobs import curves, gate, retraining
+from evenfeed.jobs import curves, gate, pool, retraining
 from evenfeed.jobs.report.examples import examples
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake import steps
@@ -31,6 +31,8 @@ class Facts:
     retraining: str | None
     lists: Row | None
     """The result of the scoring step."""
+    stale: str | None
+    """What is wrong with a pool that has no recent article."""
     backtest: Row | None
     metrics: dict[tuple[str, str, str], Row]
     """By ranker, segment and metric."""
@@ -87,6 +89,7 @@ def gather(workspace: Workspace, day: date) -> Facts:
         verdict=gate.require_checked(workspace, day),
         retraining=retraining.recorded(workspace, day),
         lists=lists,
+        stale=pool.staleness(workspace, day),
         backtest=steps.result(lake, "backtest", day),
         metrics={key(row): row for row in recent if row["day"] == day},
         list_metrics={key(row): row["value"] for row in lake.read("list_metrics", [day + ONE_DAY]).to_pylist()},

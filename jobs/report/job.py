@@ -6,11 +6,18 @@ from pathlib import Path
 from evenfeed.jobs.report.diversity import measure_diversity
 from evenfeed.jobs.report.facts import gather
 from evenfeed.jobs.report.pages import render
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.workspace import Workspace, on_snapshot
 from evenfeed.lake import files, steps
 
 
 def report(workspace: Workspace, day: date) -> Path:
+    path = _write_page(workspace, day)
+    write_index(workspace)
+    return path
+
+
+@on_snapshot
+def _write_page(workspace: Workspace, day: date) -> Path:
     path = workspace.reports / f"{day}.html"
     measure_diversity(workspace, day)
 
@@ -31,7 +38,6 @@ def report(workspace: Workspace, day: date) -> Path:
         }
 
     steps.run(workspace.lake, "report", day, work, inputs={}, force=True)
-    write_index(workspace)
     return path
 
 
