@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from evenfeed.jobs.export import FALLBACK_KEY
-from evenfeed.jobs.ingest import id_lists, limits, times
+from evenfeed.jobs.ingest import id_lists, limits, times, zones
 from evenfeed.jobs.ingest.ledger import FORGOTTEN
 from evenfeed.lake.schemas import ANONYMOUS
 
@@ -80,7 +80,7 @@ def _log_rules(rules: Rules, untimed: str = "false") -> tuple[list[tuple[str, st
     """The checks that every log shares, and a row's day if its time is plausible."""
     latest = f"TIMESTAMP '{datetime.now(UTC) + timedelta(days=2):%Y-%m-%d %H:00:00}'"
     earliest = "TIMESTAMP '1990-01-01 00:00:00'"
-    day = f"if(time_at BETWEEN {earliest} AND {latest}, to_date(from_utc_timestamp(time_at, '{rules.timezone}')), NULL)"
+    day = f"if(time_at BETWEEN {earliest} AND {latest}, {zones.day('time_at', rules.timezone)}, NULL)"
     checks = [
         (f"sha2(user_id, 256) IN {_among(rules.forgotten)}" if rules.forgotten else "false", FORGOTTEN),
         _too_long("impression_id", "user_id"),

@@ -2,6 +2,8 @@
 
 from pyspark.sql import DataFrame
 
+from evenfeed.jobs.ingest import zones
+
 FORMS = "2025-03-31 13:05:00, 2025-03-31T13:05:00+02:00, 3/31/2025 1:05:00 PM or seconds since 1970"
 
 _MIND = r"^\d\d?/\d\d?/\d{4} \d\d?:\d\d:\d\d [AP]M$"
@@ -55,12 +57,14 @@ def parsed(frame: DataFrame, column: str, timezone: str, dates_too: bool = False
     scale = f"""CASE WHEN {number} < 1e11 THEN 1000000 WHEN {number} < 1e14 THEN 1000 WHEN {number} < 1e17 THEN 1
         ELSE 0.001 END"""
     local = rf"^\d{{4}}-\d\d?-\d\d?({_CLOCK}( PM)?){'?' if dates_too else ''}$"
-    instant = f"""CASE
-        WHEN plain RLIKE r'{local}' THEN to_utc_timestamp({clock}, '{timezone}')
-        WHEN plain RLIKE r'{_ISO[:-2]}( PM)?$' THEN {clock}
+    # `written` is the time as if it were in UTC, which it is unless it is `local`.
+    written = f"""CASE
+        WHEN local AND plain IS NOT NULL OR plain RLIKE r'{_ISO[:-2]}( PM)?$' THEN {clock}
         WHEN plain IS NOT NULL THEN NULL
-        WHEN contains({column}, '/')
-            THEN to_utc_timestamp(try_to_timestamp({column}, 'M/d/yyyy h:mm:ss a'), '{timezone}')
+        WHEN local THEN try_to_timestamp({column}, 'M/d/yyyy h:mm:ss a')
         ELSE timestamp_micros(try_cast({number} * {scale} AS BIGINT))
     END"""
-    return frame.selectExpr("* EXCEPT (plain)", f"{instant} AS {column}_at")
+    frame = frame.selectExpr("*", f"coalesce(plain RLIKE r'{local}', contains({column}, '/')) AS local")
+    frame = frame.selectExpr("* EXCEPT (plain)", f"{written} AS written")
+    instant = f"if(local, {zones.instant('written', timezone)}, written)"
+    return frame.selectExpr("* EXCEPT (local, written)", f"{instant} AS {column}_at")
