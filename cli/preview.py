@@ -27,7 +27,7 @@ def preview(home: Path, overrides: Sequence[str], paths: Sequence[Path]) -> None
     if workspace.exists(home):
         opened = workspace.Workspace.open(home, overrides)
         settings = opened.settings
-        known = {row["delivery"]: row["source"] for row in opened.lake.read("deliveries").to_pylist()}
+        known = {row["delivery"]: row["source"] for row in opened.lake.read("deliveries").to_pylist() if row["lines"]}
     else:
         settings = settings_file.load(home / workspace.SETTINGS_FILE, overrides)
     problems = []

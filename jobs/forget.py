@@ -1,8 +1,8 @@
 """Removing one reader from a workspace, for good. Each part can be run again, so a rerun finishes a broken one."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenfeed.jobs import export, forgotten, progress
-from evenfeed.jobs.ingest import sources, staging
+from evenfeed.jobs.ingest import sources, staging, unnamed_clicks
 from evenfeed.jobs.ingest.sources import Source
+from evenfeed.jobs.ingest.unnamed_clicks import UnnamedClicks
 from evenfeed.jobs.report.examples import remove_example
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake import files
@@ -41,12 +42,15 @@ def forget(workspace: Workspace, user_id: str) -> Forgetting:
     with lake.lock("ingest"), lake.in_use(alone=True), progress.working("Forgetting"):
         lake.finish_pending()
         # This comes first, so that no ingest brings the reader back even if the rest is interrupted.
-        if forgotten.digest(user_id) not in forgotten.digests(lake):
-            row = {"user_sha256": forgotten.digest(user_id), "made_at": datetime.now(UTC)}
-            lake.write("forgotten", [*lake.read("forgotten").to_pylist(), row])
+        forgotten.add(lake, [forgotten.digest(user_id)])
         remove_example(workspace, user_id)
-        deliveries: set[str] = set()
-        rows = {table: count for table in TABLES if (count := _remove(lake, table, user_id, deliveries))}
+        # Only the reader's impressions lead to these clicks, so the clicks go before them.
+        clicks = unnamed_clicks.find(workspace, user_id)
+        forgotten.add(lake, clicks.marks)
+        removed = _remove_clicks(lake, clicks)
+        deliveries = {key for found in (clicks.events, clicks.rejects) for key in found["delivery"].to_pylist()}
+        removed.update({table: _remove(lake, table, user_id, deliveries) for table in TABLES})
+        rows = {table: removed[table] for table in TABLES if removed[table]}
         _renew_export(workspace)
         for working in (lake.checkpoints, lake.experiments):
             lake.replace_folder(working, None)
@@ -54,13 +58,33 @@ def forget(workspace: Workspace, user_id: str) -> Forgetting:
             versions = erase_reader(lake, user_id)
         finally:
             lake.sweep(at_once=True)
-    return Forgetting(rows, versions, _holders(workspace, user_id, deliveries))
+    return Forgetting(rows, versions, _holders(workspace, user_id, deliveries, clicks.impression_ids))
 
 
 def _mentions(texts: pa.Array | pa.ChunkedArray, user_id: str) -> pa.Array:
     query = f"SELECT coalesce({forgotten.mentioned('text')}, false) AS found FROM texts"
     found = select(query, texts=pa.table({"text": texts}), digests=[forgotten.digest(user_id)])
     return found["found"].combine_chunks()
+
+
+def _remove_clicks(lake: Lake, clicks: UnnamedClicks) -> Counter[str]:
+    """Remove the clicks from `events`, and blank the rejected ones. Returns how many, by table."""
+
+    def among(rows: pa.RecordBatch, found: pa.Table) -> pa.Array:
+        lines, theirs = (
+            pc.binary_join_element_wise(one["delivery"], one["line"].cast(pa.string()), " ") for one in (rows, found)
+        )
+        return pc.is_in(lines, theirs.combine_chunks())
+
+    def blanked(rows: pa.RecordBatch) -> pa.RecordBatch:
+        texts = pc.if_else(among(rows, clicks.rejects), None, rows["text"])
+        return rows.set_column(rows.schema.get_field_index("text"), "text", texts)
+
+    for day in clicks.events["day"].unique().to_pylist():
+        lake.amend("events", day, lambda rows: rows.filter(pc.invert(among(rows, clicks.events))))
+    if len(clicks.rejects):
+        lake.amend("rejects", None, blanked)
+    return Counter(events=len(clicks.events), rejects=len(clicks.rejects))
 
 
 def _remove(lake: Lake, table: str, user_id: str, deliveries: set[str]) -> int:
@@ -105,13 +129,13 @@ def _renew_export(workspace: Workspace) -> None:
                 path.unlink()
 
 
-def _holders(workspace: Workspace, user_id: str, deliveries: set[str]) -> dict[str, str]:
+def _holders(workspace: Workspace, user_id: str, deliveries: set[str], impression_ids: pa.Array) -> dict[str, str]:
     """Read every file that was ever delivered or now lies in `landing/`. They are the site's, and are not changed."""
     lake, found = workspace.lake, {}
     rows = lake.read("deliveries").to_pylist() + lake.read("retractions").to_pylist()
     known = {row["source"] for row in rows if row.get("kind") != "news"}
-    # A file inside a zip file is named by both.
-    paths = {next((part for part in [Path(name), *Path(name).parents] if part.is_file()), None) for name in known}
+    brought = {row["source"] for row in rows if row["delivery"] in deliveries}
+    paths = set(map(sources.file_of, known))
     landed = {path for path in workspace.landing.rglob("*") if path.is_file() and sources.is_data(Path(path.name))}
     present = set()
     for path in sorted(path for path in paths | landed if path):
@@ -120,9 +144,14 @@ def _holders(workspace: Workspace, user_id: str, deliveries: set[str]) -> dict[s
                 present.add(str(source))
                 if _holds(source, workspace, user_id):
                     found[str(source)] = "holds the reader"
+                # Ids may be reused, so only the stored rows show whose clicks they are.
+                elif str(source) in brought and _has_clicks(source, workspace, impression_ids):
+                    found[str(source)] = "holds the reader's clicks, by impression id"
+                elif str(source) not in known and _has_clicks(source, workspace, impression_ids):
+                    found[str(source)] = "may hold the reader's clicks, by impression id"
         except (EvenfeedError, OSError):
             found[str(Source(path))] = "could not be read, and may hold the reader"
-    moved = {row["source"] for row in rows if row["delivery"] in deliveries} - present
+    moved = brought - present
     return dict.fromkeys(sorted(moved), "held the reader, and is no longer there") | found
 
 
@@ -133,3 +162,14 @@ def _holds(source: Source, workspace: Workspace, user_id: str) -> bool:
         or (rows["text"].null_count < len(rows) and pc.any(_mentions(rows["text"].drop_null(), user_id)).as_py())
         for rows in batches
     )
+
+
+def _has_clicks(source: Source, workspace: Workspace, impression_ids: pa.Array) -> bool:
+    """Whether a click in the file names no reader, and has one of these impression ids or cannot be read."""
+    layout, batches = staging.open_rows(source, workspace.settings)
+    if layout.kind != "clicks" or "impression_id" not in layout.places:
+        return False
+    theirs = pc.field("impression_id").isin(impression_ids) | pc.field("fault").is_valid()
+    if "user_id" in layout.places:
+        theirs &= pc.field("user_id").isin(["", "\\N"])
+    return any(len(rows.filter(theirs)) for rows in batches)

@@ -1,6 +1,7 @@
 """Merging parsed articles into their dated revisions, each with a sentiment that is supplied, VADER's or none."""
 
 from collections.abc import Callable
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -13,13 +14,39 @@ from evenfeed.jobs.ingest.ledger import Ledger
 # first is retracted. A site may send its whole catalogue every day, so only the latest few are noted.
 _CONFIRMATIONS = 10
 
+# A revision that outlived its replaced table goes with the last delivery that confirms it.
 _RETRACT = """
     WITH revised AS (
-        SELECT *, list_filter([delivery] || confirmed_by, lambda one: NOT list_contains($gone::TEXT[], one)) AS owners
+        SELECT *, list_has_any([delivery] || confirmed_by, $gone::TEXT[]) AS touched,
+            list_filter([delivery] || confirmed_by, lambda one: list_contains($standing::TEXT[], one)) AS owners
         FROM revisions
     )
-    SELECT revised.* EXCLUDE (owners) REPLACE (owners[1] AS delivery, owners[2:] AS confirmed_by)
-    FROM revised WHERE len(owners) > 0
+    FROM revised WHERE NOT touched
+    UNION ALL
+    SELECT revised.* REPLACE (owners[1] AS delivery, owners[2:] AS confirmed_by)
+    FROM revised WHERE touched AND len(owners) > 0
+"""
+
+# A night reads an article that has no revision dated that early as first delivered, so it knew that one too.
+_REPLACE = """
+    WITH named AS (
+        SELECT news_id, min(day) AS since FROM (
+            SELECT news_id, day FROM exposures UNION ALL SELECT news_id, day FROM reads
+            UNION ALL SELECT news_id, day FROM pool UNION ALL SELECT news_id, first_shown_at::DATE FROM first_shown
+            UNION ALL SELECT unnest(history), day FROM carried
+        ) GROUP BY ALL
+    ), judged AS (
+        SELECT revisions.*, again IS NOT NULL AS redelivered,
+            list_filter(confirmed_by, lambda one: list_contains($standing::TEXT[], one)) AS heirs,
+            NOT list_contains($standing::TEXT[], delivery) AS orphaned,
+            dated <= $night OR coalesce(since <= $night, false) OR since IS NOT NULL AND NOT redelivered AS needed
+        FROM revisions LEFT JOIN named USING (news_id)
+        LEFT JOIN (SELECT DISTINCT news_id, true AS again FROM delivered) USING (news_id)
+    ), kept AS (
+        SELECT *, NOT orphaned OR needed AND NOT ($rescoring AND redelivered AND sentiment IS NULL) AS stays FROM judged
+    )
+    SELECT * REPLACE (if(stays, delivery, heirs[1]) AS delivery, if(stays, heirs, heirs[2:]) AS confirmed_by)
+    FROM kept WHERE stays OR len(heirs) > 0
 """
 
 # A `duplicate` says the same as the revision before it.
@@ -72,7 +99,36 @@ _REVISIONS = f"""
 
 
 def retract(db: Database, deliveries: list[str]) -> None:
-    db.write("article_revisions", None, _RETRACT, revisions=db.lake.dataset("article_revisions"), gone=deliveries)
+    """Take out these deliveries' revisions, unless another delivery confirms them."""
+    revisions, standing = db.lake.dataset("article_revisions"), _standing(db, deliveries)
+    db.write("article_revisions", None, _RETRACT, revisions=revisions, gone=deliveries, standing=standing)
+
+
+def replace(db: Database, deliveries: list[str], delivered: pa.Table, night: date, rescoring: bool) -> None:
+    """Take out the revisions of replaced tables, except what the nights up to `night` knew or stored logs need.
+
+    `delivered` has the `news_id`s of the new tables. With `rescoring` they also take the place of revisions that had
+    no sentiment, so that the days which those blocked can pass.
+    """
+    tables = {name: db.lake.dataset(name) for name in ("exposures", "reads", "pool", "first_shown")}
+    db.write(
+        "article_revisions",
+        None,
+        _REPLACE,
+        **tables,
+        revisions=db.lake.dataset("article_revisions"),
+        carried=db.lake.dataset("impressions").filter(ds.field("line").is_valid()),
+        delivered=delivered,
+        standing=_standing(db, deliveries),
+        night=night,
+        rescoring=rescoring,
+    )
+
+
+def _standing(db: Database, gone: list[str]) -> list[str]:
+    """The stored tables of articles, less those that go."""
+    rows = db.lake.read("deliveries", columns=["delivery", "kind"]).filter(ds.field("kind") == "news")
+    return sorted(set(rows["delivery"].to_pylist()) - set(gone))
 
 
 def add(

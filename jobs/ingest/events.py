@@ -9,6 +9,7 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from evenfeed.jobs.ingest import forgotten_clicks
 from evenfeed.jobs.ingest.database import Database
 from evenfeed.jobs.ingest.ledger import Ledger
 
@@ -82,10 +83,14 @@ def add(db: Database, ledger: Ledger, parsed: ds.Dataset, named_days: pa.Table, 
     usable = {"parsed": parsed, "refused": ledger.refused}
     days = db.select(f"SELECT DISTINCT day FROM ({_USABLE}) ORDER BY day", **usable)["day"].to_pylist()
     timed = [day for day in days if day]
+    searched = {*timed, *db.lake.days("events")[-recent:]}
+    named = named_days["named_day"].drop_null().to_pylist()
+    forgotten_clicks.refuse(db, ledger, named_days, {*searched, *named})
+    db.define(refused=ledger.refused)
     for day in timed:
         _add_day(db, day, f"FROM ({_USABLE}) WHERE day = $day")
     if None in days:
-        timed += _add_untimed(db, ledger, named_days, {*timed, *db.lake.days("events")[-recent:]})
+        timed += _add_untimed(db, ledger, named_days, searched)
     ledger.count(db.select(_TALLY))
     return sorted(set(timed))
 

@@ -7,13 +7,13 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from evenfeed.jobs.ingest import sources, staging
+from evenfeed.jobs.ingest import changes, sources, staging
 from evenfeed.jobs.ingest.sources import Source
 from evenfeed.jobs.ingest.staging import Delivery
-from evenfeed.jobs.ingest.store import store
+from evenfeed.jobs.ingest.store import Order, store
+from evenfeed.jobs.ingest.store_rejects import first_reject
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
-from evenfeed.sql.engine import select
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,8 @@ def ingest(
 ) -> list[Receipt]:
     """Store the logs and articles in these files and folders. A file delivered before changes nothing.
 
-    With `replace`, each file takes the place of its own earlier delivery. `retract` names others to take out.
+    A changed file at a day's path takes the place of the earlier one, and with `replace` a file at any path does.
+    `retract` names other deliveries to take out.
     """
     lake = workspace.lake
     found = data_files(paths, lake.root)
@@ -73,7 +74,10 @@ def ingest(
         earlier = lake.read("deliveries").to_pylist()
         retracted = {key for name in retract for key in _named(earlier, name)}
         # A file with no usable line is read again, because a setting may have been the cause.
-        known = {row["delivery"] for row in earlier if row["lines"] > row["rejected"] - row["forgotten"]}
+        known = {row["delivery"] for row in earlier if row["lines"] > row["rejected"]}
+        known |= {row["delivery"] for row in earlier} - {
+            row["delivery"] for row in earlier if row["rejected"] > row["forgotten"]
+        }
         barred = set(lake.read("retractions")["delivery"].to_pylist()) | retracted
         delivered: list[Delivery] = []
         new: dict[str, Delivery] = {}
@@ -85,10 +89,17 @@ def ingest(
                 delivery.staged.unlink()
             if delivery.id in barred and not replace:
                 log.warning("%s was retracted, and stays out. Add --replace to bring it back.", delivery.source)
+        if replace and not retract and barred.isdisjoint(new):
+            _require_earlier(earlier, delivered)
+        admitted = [one for one in delivered if replace or one.id not in barred]
+        standing = [row for row in earlier if row["delivery"] not in retracted]
+        changed = changes.find(workspace, standing, admitted, replace)
+        copies = changes.copies(workspace, standing, admitted)
+        for one in changes.untimed_clicks(workspace, standing, changed, scratch):
+            new.setdefault(one.id, one)
         retracted |= {row["delivery"] for row in earlier if row["delivery"] in new}
-        if replace:
-            retracted |= _replaced(earlier, delivered, needed=not retract and barred.isdisjoint(new))
-        counts = store(workspace, list(new.values()), retracted, scratch) if new or retracted else []
+        order = Order(list(new.values()), retracted, changed, copies, replace)
+        counts = store(workspace, order, scratch) if new or retracted or changed or copies else []
         for key, name in {row["delivery"]: row["source"] for row in earlier if row["delivery"] in retracted}.items():
             if key not in new:
                 log.info("Retracted delivery %s of %s", key, name)
@@ -110,29 +121,19 @@ def _named(earlier: list[dict[str, Any]], name: str) -> set[str]:
     return found
 
 
-def _replaced(earlier: list[dict[str, Any]], delivered: list[Delivery], needed: bool) -> set[str]:
-    """For each file, the delivery of the same content, or else the last from its path.
-
-    Never all from its path: a site may write each day's log over the last.
-    """
-    ids = {row["delivery"] for row in earlier}
-    last = {row["source"]: row["delivery"] for row in sorted(earlier, key=lambda row: row["sequence"])}
-    found = {one.id if one.id in ids else last.get(str(one.source), "") for one in delivered} - {""}
-    if needed and not found:
+def _require_earlier(earlier: list[dict[str, Any]], delivered: list[Delivery]) -> None:
+    names = {name for row in earlier for name in (row["delivery"], row["source"])}
+    if not any(one.id in names or str(one.source) in names for one in delivered):
         raise EvenfeedError(
             f"Nothing was delivered from {delivered[0].source} before, so there is nothing to replace. "
             "If the earlier file had another name, give that with --retract."
         )
-    return found
 
 
 def _receipt(workspace: Workspace, delivery: Delivery, counts: list[dict[str, Any]]) -> Receipt:
     stored, rejected, forgotten = (sum(row[column] for row in counts) for column in ("stored", "rejected", "forgotten"))
     days = sorted(row["day"] for row in counts if row["day"])
     duplicates = sum(row["duplicates"] for row in counts) if counts else delivery.lines
-    first = None
-    if rejected:
-        query = "SELECT arg_min('Line ' || line || ': ' || reason, line) FROM rejects WHERE delivery = $id"
-        first = select(query, rejects=workspace.lake.dataset("rejects"), id=delivery.id)[0][0].as_py()
+    first = first_reject(workspace.lake, delivery.id) if rejected else None
     source = str(delivery.source)
     return Receipt(source, delivery.kind, delivery.lines, stored, duplicates, rejected, days, first, forgotten)

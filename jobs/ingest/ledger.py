@@ -13,6 +13,8 @@ from evenfeed.lake.schemas import COUNT, DATE, TEXT
 
 Row = dict[str, Any]
 
+NO_LINES: Row = {"day": None} | dict.fromkeys(("lines", "stored", "duplicates", "repeats", "rejected", "forgotten"), 0)
+"""The day and the counts in a row of `deliveries` that only records a further path of the same content."""
 FORGOTTEN = "the reader has been forgotten"
 REFUSALS = pa.schema({"delivery": TEXT, "line": COUNT, "day": DATE, "reason": TEXT})
 """A null reason stands for the fault that the line was staged with."""

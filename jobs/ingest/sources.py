@@ -139,6 +139,11 @@ def full_path(path: Path) -> Path:
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
+def file_of(source: str) -> Path | None:
+    """The file that a delivery's `source` names, if it is there. A member of a zip file is named by both."""
+    return next((part for part in [Path(source), *Path(source).parents] if part.is_file()), None)
+
+
 def find(paths: Sequence[Path]) -> list[Source]:
     """The files named, and the data files under the folders named, in a fixed order."""
     found: list[Source] = []

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -107,10 +107,9 @@ def examine(source: Source, settings: Settings, folder: Path | None = None) -> D
     if not head:
         raise lines.empty(source)
     sample = pa.concat_tables(head)
-    content = [layout.kind, *(f"{name} {digests[name].hexdigest()}" for name in sorted(digests))]
     day_first = order.is_day_first(source, settings.input.date_order, mind=layout.kind == "behaviors")
     return Delivery(
-        id=hashlib.sha256(" ".join(content).encode()).hexdigest()[:20],
+        id=_id(layout.kind, digests),
         source=source,
         layout=layout,
         lines=count,
@@ -127,6 +126,38 @@ def examine_all(sources: list[Source], settings: Settings, folder: Path | None =
     with ThreadPoolExecutor(2) as threads:
         examined = threads.map(partial(examine, settings=settings, folder=folder), sources)
         yield from progress.track(examined, "Reading files", len(sources))
+
+
+def starts_with(file: Delivery, delivery: str, count: int) -> Literal["whole", "cut"] | None:
+    """Whether a staged file's first `count` rows have that delivery's id, as they are or with the last value cut."""
+    if not (file.staged and file.staged.exists()) or not 0 < count <= file.lines:
+        return None
+    names = [name for name in file.sample.column_names if name not in ("line", "fault")]
+    ending = max(file.layout.places, key=file.layout.places.__getitem__)
+    digests: dict[str, Any] = defaultdict(hashlib.sha256)
+    with pq.ParquetFile(file.staged) as staged:
+        for batch in staged.iter_batches(columns=names):
+            rows, count = batch.slice(0, count), count - len(batch)
+            for name in names:
+                values = rows[name].fill_null("")
+                _digest(digests, name, values[:-1] if count <= 0 and name == ending else values)
+            if count <= 0:
+                break
+    if ending not in names:  # a date, which has been joined to its time
+        return "whole" if _id(file.kind, digests) == delivery else None
+    value, lengths = (rows[ending][-1].as_py() or "").encode(), digests[f"{ending} lengths"]
+    for size in range(len(value) + 1):
+        digests[f"{ending} lengths"] = lengths.copy()
+        digests[f"{ending} lengths"].update(np.int32(size).tobytes())
+        if _id(file.kind, digests) == delivery:
+            return "whole" if size == len(value) else "cut"
+        digests[ending].update(value[size : size + 1])
+    return None
+
+
+def _id(kind: Kind, digests: dict[str, Any]) -> str:
+    content = [kind, *(f"{name} {digests[name].hexdigest()}" for name in sorted(digests))]
+    return hashlib.sha256(" ".join(content).encode()).hexdigest()[:20]
 
 
 def _tidy(batch: pa.Table) -> pa.Table:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.dataset as ds
 
 from evenfeed.jobs.ingest import articles
 from evenfeed.jobs.ingest.database import Database
@@ -31,19 +32,35 @@ def _revision_date(workspace: Workspace, news: Delivery, new: list[Delivery], le
     return max([dated, *(night + ONE_DAY for night in workspace.lake.days("pool")[-1:])])
 
 
+def retract_articles(
+    workspace: Workspace,
+    db: Database,
+    parsed: dict[str, "Parsed"],
+    withdrawn: list[Row],
+    replaced: list[Row],
+    asked: bool,
+) -> None:
+    """Take out the revisions of these rows of `deliveries`. `asked` is true under --replace."""
+    if keys := [row["delivery"] for row in withdrawn if row["kind"] == "news"]:
+        articles.retract(db, keys)
+    keys = [row["delivery"] for row in replaced if row["kind"] == "news"]
+    if keys or (asked and "news" in parsed):
+        usable = parsed["news"].rows.filter(ds.field("reason") == 0) if "news" in parsed else None
+        delivered = usable.to_table(["news_id"]) if usable else pa.table({"news_id": pa.array([], TEXT)})
+        last_night = max(workspace.lake.days("pool"), default=date.min)
+        articles.replace(db, keys, delivered, last_night, rescoring=asked)
+
+
 def store_articles(
     workspace: Workspace,
     db: Database,
     ledger: Ledger,
     new: list[Delivery],
     parsed: dict[str, "Parsed"],
-    gone: list[Row],
     sequence: dict[str, int],
     scratch: Path,
 ) -> list[str]:
-    """Returns what the user should be told. `gone` are the rows of `deliveries` being retracted."""
-    if withdrawn := [row["delivery"] for row in gone if row["kind"] == "news"]:
-        articles.retract(db, withdrawn)
+    """Add the new tables' revisions, and return what the user should be told."""
     if "news" not in parsed:
         return []
     from evenfeed.jobs.ingest.spark_jobs import score

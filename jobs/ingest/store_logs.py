@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from evenfeed.jobs.ingest import assembly, events, exposures, pages, staging
 from evenfeed.jobs.ingest.database import Database
+from evenfeed.jobs.ingest.day_paths import path_day
 from evenfeed.jobs.ingest.ledger import Ledger, Row
 from evenfeed.jobs.ingest.staging import Delivery
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 
 def _days(rows: Sequence[Row], family: str) -> set[date]:
     return {row["day"] for row in rows if staging.family(row["kind"]) == family and row["day"]}
+
+
+def _named_day(workspace: Workspace, file: Delivery) -> date | None:
+    return file.source.named_day or path_day(str(file.source), workspace.home)
 
 
 def store_logs(
@@ -42,7 +47,7 @@ def store_logs(
     for day in touched:
         events.retract(db, day)
     if "events" in parsed:
-        named = [{"delivery": one.id, "named_day": one.source.named_day} for one in new]
+        named = [{"delivery": one.id, "named_day": _named_day(workspace, one)} for one in new]
         named_days = pa.Table.from_pylist(named, pa.schema({"delivery": TEXT, "named_day": DATE}))
         touched.update(events.add(db, ledger, parsed["events"].rows, named_days, span))
 

@@ -9,6 +9,8 @@ from evenfeed.jobs.ingest import staging
 from evenfeed.jobs.ingest.database import Database
 from evenfeed.jobs.ingest.ledger import FORGOTTEN, Ledger
 from evenfeed.jobs.ingest.staging import Delivery
+from evenfeed.lake.store import Lake
+from evenfeed.sql.engine import select
 
 
 def store_rejects(db: Database, ledger: Ledger, new: list[Delivery], scratch: Path, dropping: bool) -> None:
@@ -38,3 +40,9 @@ def store_rejects(db: Database, ledger: Ledger, new: list[Delivery], scratch: Pa
             erased=FORGOTTEN,
             digests=forgotten.digests(lake),
         )
+
+
+def first_reject(lake: Lake, delivery: str) -> str | None:
+    """The number of the delivery's first rejected line, and the reason."""
+    query = "SELECT arg_min('Line ' || line || ': ' || reason, line) FROM rejects WHERE delivery = $id"
+    return select(query, rejects=lake.dataset("rejects"), id=delivery)[0][0].as_py()

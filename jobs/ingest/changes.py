@@ -1,0 +1,108 @@
+"""Finding the earlier deliveries that a changed file may replace. `replacing` decides once the file is parsed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from evenfeed.jobs.ingest import sources, staging
+from evenfeed.jobs.ingest.day_paths import path_day
+from evenfeed.jobs.ingest.ledger import NO_LINES, Row
+from evenfeed.jobs.ingest.staging import Delivery
+from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.lake.errors import EvenfeedError
+
+_SHOWINGS = {"events", "behaviors"}
+
+
+@dataclass(frozen=True)
+class Change:
+    """A file, and another delivery that came from its path before."""
+
+    file: Delivery
+    earlier: str
+    """That delivery's id."""
+    source: str
+    """Its path, which differs from the file's only where a zip file's member was renamed."""
+    day: date | None
+    """The day that the path names."""
+    asked: bool
+    """True under --replace."""
+    certain: bool
+    """True if the file replaces it whatever their rows say."""
+
+
+def find(workspace: Workspace, before: list[Row], files: Sequence[Delivery], asked: bool) -> list[Change]:
+    """Pair each changed file with the deliveries from its path. Without `asked`, a file seen there before has none."""
+    by_source: dict[str, dict[str, Row]] = defaultdict(dict)
+    lines: dict[str, int] = defaultdict(int)
+    days: dict[str, set[date]] = defaultdict(set)
+    usable = {row["delivery"] for row in before if row["lines"] > row["rejected"]}
+    for row in sorted(before, key=lambda row: row["sequence"]):
+        by_source[row["source"]][row["delivery"]] = row
+        lines[row["delivery"]] += row["lines"]
+        days[row["delivery"]] |= {row["day"]} - {None}
+    present, found = {str(one.source) for one in files}, []
+    for one in files:
+        source = str(one.source)
+        own, day = by_source.get(source, {}), path_day(source, workspace.home)
+        if one.id in own and one.id in usable and not asked:
+            continue
+        earlier = [row for key, row in own.items() if key != one.id]
+        last = earlier[-1] if earlier else None
+        if not asked:  # a name that is reused every day has many deliveries
+            near = {day - ONE_DAY, day, day + ONE_DAY} if day else set()
+            earlier = [row for row in earlier if row is last or near & days[row["delivery"]]]
+        if day and one.source.member:
+            renamed = (name for name in by_source if name.startswith(f"{one.source.path}/") and name not in present)
+            same_day = (name for name in renamed if path_day(name, workspace.home) == day)
+            earlier += [row for name in same_day for row in by_source[name].values() if row["delivery"] != one.id]
+        for row in earlier:
+            key = row["delivery"]
+            certain = asked and row is last and one.id not in lines
+            if not certain and row["kind"] != one.kind and {row["kind"], one.kind} != _SHOWINGS:
+                continue
+            start = None if certain else staging.starts_with(one, key, lines[key])
+            # What a growing file held before is still true, and replacing it would rewrite all of its days.
+            if start != "whole" or day or asked:
+                found.append(Change(one, key, row["source"], day, asked, certain or start == "cut"))
+    return found
+
+
+def copies(workspace: Workspace, before: list[Row], files: Sequence[Delivery]) -> list[Row]:
+    """Rows of `deliveries`, with no lines, for further paths of one content. Only dated paths need the record."""
+    paths: dict[str, set[str]] = defaultdict(set)
+    for row in before:
+        paths[row["delivery"]].add(row["source"])
+    rows = []
+    for one in files:
+        source, known = str(one.source), paths[one.id]
+        if known and source not in known and any(path_day(name, workspace.home) for name in (source, *known)):
+            rows.append({"delivery": one.id, "source": source, "kind": one.kind, **NO_LINES})
+        known.add(source)
+    return rows
+
+
+def still_there(workspace: Workspace, source: str, delivery: str, folder: Path | None = None) -> Delivery | None:
+    """The file at that path, if it still has that delivery's content. Given a folder, it is staged there."""
+    with suppress(EvenfeedError, OSError):
+        path = sources.file_of(source)
+        for one in sources.find([path] if path else []):
+            if str(one) == source and (found := staging.examine(one, workspace.settings, folder)).id == delivery:
+                return found
+    return None
+
+
+def untimed_clicks(workspace: Workspace, before: list[Row], changes: list[Change], folder: Path) -> list[Delivery]:
+    """Stage the click files of the days whose showings changed, where the clicks took their times from those."""
+    days = {one.day for one in changes if one.file.kind == "events" and one.day}
+    closed = {row["delivery"] for row in before if row["day"] and row["day"] < workspace.lake.open_from}
+    clicks = {row["delivery"]: row["source"] for row in before if days and row["kind"] == "clicks" and row["lines"]}
+    found = (
+        still_there(workspace, source, key, folder)
+        for key, source in clicks.items()
+        if key not in closed and path_day(source, workspace.home) in days
+    )
+    return [one for one in found if one and "time" not in one.layout.places]
