@@ -102,7 +102,7 @@ def _corrects(workspace: Workspace, logs: "_Logs", change: Change, held: int, re
     if not logs.days[old] or not logs.days[new]:
         gone = {one.earlier for one in so_far.replaced} | {key for key, _ in so_far.moved}
         return logs.keep_to_their_day(Path(change.source).parent, day, gone)
-    if logs.main_day(new) == day and change.file.source.path.is_relative_to(workspace.landing / str(day)):
+    if day in logs.days[new] and change.file.source.path.is_relative_to(workspace.landing / str(day)):
         return True
     same = logs.main_day(old) == logs.main_day(new) or 2 * recurring > held
     return same and logs.is_near(old, day) and logs.is_near(new, day)
