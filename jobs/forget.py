@@ -1,6 +1,5 @@
 """Removing one reader from a workspace, for good. Each part can be run again, so a rerun finishes a broken one."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +14,6 @@ from evenfeed.jobs.ingest.sources import Source
 from evenfeed.jobs.ingest.unnamed_clicks import UnnamedClicks
 from evenfeed.jobs.report.examples import remove_example
 from evenfeed.jobs.workspace import Workspace
-from evenfeed.lake import files
 from evenfeed.lake.erasure import erase_reader
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import TABLES
@@ -39,7 +37,8 @@ def forget(workspace: Workspace, user_id: str) -> Forgetting:
     lake, user_id = workspace.lake, user_id.strip()
     if not user_id or user_id == export.FALLBACK_KEY:
         raise EvenfeedError("Give a reader's id, as it stands in the logs.")
-    with lake.lock("ingest"), lake.in_use(alone=True), progress.working("Forgetting"):
+    # The locks come in this order, so that ingests go on during the wait for the first.
+    with lake.in_use(alone=True), lake.lock("ingest"), progress.working("Forgetting"):
         lake.finish_pending()
         # This comes first, so that no ingest brings the reader back even if the rest is interrupted.
         forgotten.add(lake, [forgotten.digest(user_id)])
@@ -119,14 +118,8 @@ def _without(column: str, user_id: str, rows: pa.RecordBatch) -> pa.RecordBatch:
 
 def _renew_export(workspace: Workspace) -> None:
     """Write the current lists again from the lake, and delete the earlier ones and any half-written file."""
-    with workspace.lake.lock("export"):
-        if manifest := export.current(workspace):
-            files.write_text(workspace.export / export.MANIFEST, json.dumps(manifest | {"stamp": None}))
-            export.export(workspace)
-        keep = (export.current(workspace) or {}).get("file")
-        for path in [*workspace.export.glob("lists-*"), *workspace.export.glob(".lists-*")]:
-            if path.name != keep:
-                path.unlink()
+    export.export(workspace)
+    export.delete_files(workspace, keep={(export.current(workspace) or {}).get("file")})
 
 
 def _holders(workspace: Workspace, user_id: str, deliveries: set[str], impression_ids: pa.Array) -> dict[str, str]:

@@ -99,7 +99,7 @@ def choose(workspace: Workspace, version: str | None, name: str = rankings.SERVE
 def predict(workspace: Workspace, paths: Sequence[Path], version: str, name: str) -> pa.Table:
     """`Predictor.rank` of the impressions in these files, in the files' order. Counts stop before the first of them."""
     with workspace.lake.in_use(), workspace.lake.scratch() as folder:
-        side = ingest_aside(workspace, paths, folder / "lake", "reads")
+        side = ingest_aside(workspace, paths, folder / "lake", "reads", "untrusted_reads")
         keep_reads(workspace, side)
         days = side.lake.days("impressions")
         predictor = Predictor.of(workspace, version, days[0] - ONE_DAY)

@@ -7,6 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from evenfeed.jobs import gate, progress, spark
+from evenfeed.jobs.ingest.untrusted_reads import rebuild_histories
 from evenfeed.jobs.settings import Samples
 from evenfeed.jobs.workspace import Workspace, on_snapshot, window
 from evenfeed.lake import steps
@@ -52,9 +53,14 @@ def draw(impressions: DataFrame, settings: Samples, seed: int) -> DataFrame:
     )
 
 
-@on_snapshot
 def build_samples(workspace: Workspace, day: date) -> steps.Result:
     """Write the day's samples, and renew those of the training window that late data or a setting outdated."""
+    rebuild_histories(workspace, day)
+    return _renew(workspace, day)
+
+
+@on_snapshot
+def _renew(workspace: Workspace, day: date) -> steps.Result:
     gate.ensure(workspace, day).require()
     lake, settings = workspace.lake, workspace.settings
     for one in gate.passed_days(workspace, window(day, settings.train.window_days)):

@@ -17,6 +17,7 @@ from pyspark.sql import DataFrame
 from evenfeed.jobs import catalogue, curves, gate, lists, pool, progress, readers, spark, takedown, worker_files
 from evenfeed.jobs.arrays import Catalogue
 from evenfeed.jobs.export import export
+from evenfeed.jobs.ingest.untrusted_reads import rebuild_histories
 from evenfeed.jobs.list_checks import check_lists
 from evenfeed.jobs.ranker import Primed, Ranker
 from evenfeed.jobs.workspace import ONE_DAY, Workspace, on_snapshot, window
@@ -41,6 +42,7 @@ class EmptyPoolError(EvenfeedError):
 def score(workspace: Workspace, day: date) -> steps.Result:
     """Publish the lists for the day after `day`, with the readers, pool and popularity that they came from."""
     gate.ensure(workspace, day)
+    rebuild_histories(workspace, day)
     with workspace.lake.scratch() as folder:
         result = _score(workspace, day, folder)
     export(workspace)

@@ -145,3 +145,25 @@ def test_accepting_one_odd_day_does_not_hide_a_later_fault():
 
     assert drop(2000, 100, 2000, 2000) == drop(100, 100, 2000, 2000) == 1
     assert drop(100, 2000, 100, 2000) == 0.05
+
+
+def test_a_blocked_days_reads_are_in_no_later_history_until_it_is_accepted(workspace, tmp_path, spark):
+    lines = [
+        f"{day}{user},U{user},2025-03-0{day} 09:00,N{day}{place},{int(place == 0)}"
+        for day, readers in ((1, 20), (2, 1), (3, 20))
+        for user in range(readers)
+        for place in range(4)
+    ]
+    events = write(tmp_path / "events.csv", ["impression_id,user_id,time,news_id,clicked", *lines])
+    titles = [article(f"N{day}{place}", f"Council meets {day}{place}") for day in (1, 2, 3) for place in range(4)]
+    ingest(workspace, [events, write(tmp_path / "news.tsv", titles)])
+
+    def histories():
+        assert [cli(step, "--home", workspace.home).code for step in ("samples", "score")] == [0, 0]
+        query = "SELECT history FROM {} WHERE user_id = 'U0' AND day = '2025-03-03'"
+        return [rows(workspace, query.format(table))[0][0] for table in ("samples", "readers")]
+
+    assert [gate.check(workspace, date(2025, 3, day)).passed for day in (1, 2, 3)] == [True, False, True]
+    assert histories() == [["N10"], ["N10", "N30"]]
+    assert cli("check", "--day", "2025-03-02", "--accept", "a holiday", "--home", workspace.home).code == 0
+    assert histories() == [["N10", "N20"], ["N10", "N20", "N30"]]

@@ -135,7 +135,8 @@ def reuse(db: Database, day: date) -> None:
 
 def write_impressions(db: Database, day: date, settings: Settings) -> bool:
     """Give the pages just put together their histories. True if the day's impressions changed."""
-    reads = db.lake.dataset("reads", window(day, settings.lists.history_days + 1))
+    untrusted = {*db.lake.read("untrusted_reads")["day"].to_pylist()} - {day}
+    reads = db.lake.dataset("reads", sorted({*window(day, settings.lists.history_days + 1)} - untrusted))
     found = histories.build(db, reads, settings.samples.history)
     standing = db.lake.dataset("impressions", [day])
     return db.write_if_changed("impressions", day, _IMPRESSIONS, standing=standing, built_histories=found)
