@@ -1,7 +1,7 @@
 """Fitting one network to the lake's samples, for a night or for an experiment."""
 
-from dataclasses import asdict, dataclass
-from datetime import datetime
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime, timedelta
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,12 @@ import pyarrow as pa
 import torch
 
 from evenfeed.jobs import measure, titles
-from evenfeed.jobs.arrays import Catalogue, Impressions, Visitors, lengths
+from evenfeed.jobs.arrays import Catalogue, Impressions, Visitors, lengths, numbers
 from evenfeed.jobs.split import USABLE, Split, between
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import ANONYMOUS
-from evenfeed.models.data import Clicks, Readers, Slates
+from evenfeed.models.data import UNKNOWN, Clicks, Readers, Slates
 from evenfeed.models.model import Model
 from evenfeed.models.ragged import Ragged
 from evenfeed.models.sentences import Encoder
@@ -25,6 +25,11 @@ from evenfeed.models.words import load_words
 from evenfeed.sql.engine import select
 
 WORDS = "words"
+_LIBRARIES = ("evenfeed", "torch", "tokenizers", "transformers", "sentence-transformers")
+# The network moves on each night, so a reader's vector that no click has trained for this long is dropped.
+_READER_LIFE = timedelta(days=30)
+# At LSTUR's default size, their vectors take 256 MB.
+_MOST_READERS = 500_000
 _PRETRAINING_HISTORY = 200
 _PRETRAINING_READERS = 20_000
 # Many histories need few passes.
@@ -76,8 +81,8 @@ def title_sources(workspace: Workspace) -> list[str | None]:
     """The size and time of each local file that the title settings name, which change with its content."""
     train = workspace.settings.train
     paths = (Path(titles.locate(workspace, source)) for source in (train.title_encoder, train.word_vectors))
-    weights = (path / "model.safetensors" if path.is_dir() else path for path in paths)
-    return [f"{path.stat().st_size} {path.stat().st_mtime_ns}" if path.is_file() else None for path in weights]
+    files = (file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path]))
+    return [f"{path.stat().st_size} {path.stat().st_mtime_ns}" if path.is_file() else None for path in files]
 
 
 def slates(workspace: Workspace, model: Model, shown: Impressions) -> Slates:
@@ -96,7 +101,8 @@ def fit_network(
     impressions = lake.dataset("impressions", parts.days if config.pretraining_epochs else []).filter(parts.training)
     ready = prepare(workspace, name, samples, select(_HISTORIES, impressions=impressions)["history"], articles)
     model, network = ready.model, ready.model.network
-    if parent and not model.start_from(Model.load(workspace.registry.folder(parent) / name)):
+    earlier = Model.load(workspace.registry.folder(parent) / name) if parent else None
+    if earlier and not model.start_from(earlier):
         parent = None
 
     later = between(workspace, parts.days, parts.train_until, parts.stop_until)
@@ -111,6 +117,9 @@ def fit_network(
     passes = min(passes, _PRETRAINING_VISITS // max(len(ready.histories), 1))
     losses = pretrain(network, ready.clicks.articles, ready.histories, settings.samples.history, passes, run)
     epochs = fit(network, ready.clicks, holdout_auc, run)
+    model = replace(model, last_clicks=_last_clicks(model, samples))
+    if parent and earlier:
+        model = _with_earlier_readers(model, earlier, workspace.registry.card(parent), parts)
     inherited = [datetime.fromisoformat(workspace.registry.card(parent)["seen_until"])] if parent else []
     card = {
         "days": parts.days,
@@ -122,8 +131,23 @@ def fit_network(
         "pretraining_losses": losses,
         "epochs": [asdict(epoch) for epoch in epochs],
         "settings": settings.model_dump(include={"seed", "preset", "samples", "train"}),
-        "libraries": {
-            library: metadata.version(library) for library in ("evenfeed", "torch", "tokenizers", "transformers")
-        },
+        "libraries": {library: metadata.version(library) for library in _LIBRARIES},
     }
     return model, card
+
+
+def _last_clicks(model: Model, samples: pa.Table) -> np.ndarray:
+    """For each row of the model's readers, the time of their latest click among the samples."""
+    latest = select("SELECT user_id, epoch(max(time))::BIGINT AS time FROM samples GROUP BY ALL", samples=samples)
+    times = np.zeros(len(model.users), dtype=np.int64)
+    times[model.users.index(latest["user_id"].to_pylist())] = numbers(latest["time"])
+    times[UNKNOWN] = 0
+    return times
+
+
+def _with_earlier_readers(model: Model, parent: Model, parent_card: dict[str, Any], parts: Split) -> Model:
+    """Add the parent's readers who had no click tonight. They join after training, so they cost it nothing."""
+    if parent.last_clicks is None:  # saved without them, so its readers count from the end of its training
+        trained_until = int(datetime.fromisoformat(parent_card["trained_until"]).timestamp())
+        parent = replace(parent, last_clicks=np.full(len(parent.users), trained_until))
+    return model.with_readers_of(parent, int((parts.train_until - _READER_LIFE).timestamp()), _MOST_READERS)

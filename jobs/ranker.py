@@ -57,8 +57,14 @@ class Ranker:
 
     def prime(self, workspace: Workspace, catalogue: Catalogue, night: date, counts: pa.Table) -> "Primed":
         """Encode the articles' side of each signal, from what `night` knew: `counts` is its popularity."""
-        texts = titles.texts(workspace, catalogue, next(iter(self.models.values())).encoder)
-        encoded = {name: model.network.article_vectors(model.articles(texts)) for name, model in self.models.items()}
+        # An encoder can change between the trainings of one night. The appeals were fitted on the first network's.
+        encoders = dict.fromkeys(model.encoder for model in self.models.values())
+        read = {encoder: titles.texts(workspace, catalogue, encoder) for encoder in encoders}
+        texts = next(iter(read.values()))
+        encoded = {
+            name: model.network.article_vectors(model.articles(read[model.encoder]))
+            for name, model in self.models.items()
+        }
         table, like = catalogue.table, next(iter(encoded.values()))
         rate = pool.site_rate(counts)
         entered = numbers(pc.coalesce(table["published_at"], table["first_seen_at"]).cast(pa.int64()))

@@ -14,15 +14,17 @@ from evenfeed.jobs import progress
 from evenfeed.jobs.arrays import Catalogue, numbers
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.vectors import TitleVectors
+from evenfeed.models.encoding import LoadedEncoder
 from evenfeed.models.model import Texts
-from evenfeed.models.sentences import Encoder, LoadedEncoder
+from evenfeed.models.sentences import Encoder
 from evenfeed.models.training import pick_device
 
 log = logging.getLogger(__name__)
 
 # Vectors are stored this many batches at a time, so that an interrupted run loses little.
 _BATCHES_A_FILE = 300
-_loaded = functools.lru_cache(maxsize=1)(LoadedEncoder)
+# This many stored vectors show how they were pooled.
+_EXAMPLES = 4
 
 
 def device(workspace: Workspace) -> torch.device:
@@ -44,18 +46,25 @@ def texts(workspace: Workspace, catalogue: Catalogue, encoder: Encoder | None) -
     return Texts(title.to_pylist(), category.to_pylist(), subcategory.to_pylist(), catalogue.sentiment, vectors)
 
 
+@functools.lru_cache(maxsize=1)
+def _loaded(encoder: Encoder, configured: str, on: torch.device) -> LoadedEncoder:
+    """A model names the encoder that it was trained with. A copy that the settings name will do as well."""
+    return LoadedEncoder(encoder.copy_in(configured) or encoder, on)
+
+
 def _vectors(workspace: Workspace, encoder: Encoder, titles: pa.Array) -> np.ndarray:
     store = TitleVectors(workspace.lake, encoder.digest)
     # Training tasks run side by side. The second waits for the first one's vectors.
     with workspace.lake.lock("title-vectors"):
-        found = store.find(titles)
+        found = [batch for digest in encoder.digests for batch in TitleVectors(workspace.lake, digest).find(titles)]
         missing = np.setdiff1d(np.arange(len(titles)), np.concatenate([[], *(places for places, _ in found)]))
         if len(missing):
             log.info("Encoding %d new titles with %s", len(missing), encoder.source)
-            # A model names the encoder that it was trained with. A copy that the settings name will do as well.
             configured = locate(workspace, workspace.settings.train.title_encoder)
-            moved = Path(configured).is_dir() and Encoder.named(configured) == encoder
-            loaded = _loaded(configured if moved else encoder.source, encoder.digest, device(workspace))
+            loaded = _loaded(encoder, configured, device(workspace))
+            if found:
+                places, vectors = max(found, key=lambda batch: len(batch[0]))
+                loaded.pool_like(titles.take(places[:_EXAMPLES]).to_pylist(), vectors[:_EXAMPLES])
             with progress.working("Encoding titles", len(missing)) as task:
                 batches = progress.counted(
                     loaded.encode(titles.take(missing).to_pylist()), task, lambda batch: len(batch[0])

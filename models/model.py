@@ -3,7 +3,7 @@
 import json
 import pkgutil
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +12,20 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
+from torch import nn
 
 from evenfeed.models.config import NetworkConfig
-from evenfeed.models.data import Articles
+from evenfeed.models.data import UNKNOWN, Articles
 from evenfeed.models.network import Network
 from evenfeed.models.news import Sizes
 from evenfeed.models.ragged import Ragged
+from evenfeed.models.reader import LongAndShort
 from evenfeed.models.sentences import Encoder
 from evenfeed.models.vocabulary import Vocabulary
 from evenfeed.models.words import Words, pieces, tokenize
 from evenfeed.models.zoo import NETWORKS
+
+_LAST_CLICKS = "last_clicks"
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Model:
     categories: Vocabulary
     subcategories: Vocabulary
     users: Vocabulary
+    last_clicks: np.ndarray | None = None
+    """For each row of `users`, the Unix time of the latest click that trained the reader's vector, if recorded."""
 
     @classmethod
     def create(
@@ -98,7 +104,9 @@ class Model:
         def shapes(weights: dict[str, torch.Tensor]) -> dict[str, torch.Size]:
             return {name: weight.shape[name in rows :] for name, weight in weights.items()}
 
-        if self.encoder != other.encoder or shapes(mine) != shapes(theirs):
+        ours, its = self.encoder, other.encoder
+        same_titles = its.digest in ours.digests if ours and its else ours == its
+        if not same_titles or shapes(mine) != shapes(theirs):
             return False
         for name, weight in mine.items():
             if name not in rows:
@@ -109,20 +117,44 @@ class Model:
             weight[[new[key] for key in shared]] = theirs[name][[old[key] for key in shared]].to(weight)
         return True
 
+    def with_readers_of(self, other: "Model", since: int, limit: int) -> "Model":
+        """Add the vectors of the readers whom only `other` knows, and whose last click is no older than `since`.
+
+        The most recent are taken, until the model has `limit` readers. The network is changed in place.
+        """
+        mine, theirs = _long_term(self.network), _long_term(other.network)
+        if not mine or not theirs or self.last_clicks is None or other.last_clicks is None:
+            return self
+        absent = np.flatnonzero(self.users.index(other.users.names) == UNKNOWN) + 1
+        recent = absent[other.last_clicks[absent] >= since]
+        carried = recent[np.argsort(-other.last_clicks[recent], kind="stable")][: max(limit - len(self.users.names), 0)]
+        names = [other.users.names[row - 1] for row in carried]
+        users = Vocabulary([*self.users.names, *names])
+        own_rows, new_rows = np.append(UNKNOWN, users.index(self.users.names)), users.index(names)
+        table, last_clicks = torch.empty(len(users), mine.users.embedding_dim), np.empty(len(users), dtype=np.int64)
+        table[own_rows], table[new_rows] = mine.users.weight.detach().cpu(), theirs.users.weight.detach()[carried].cpu()
+        last_clicks[own_rows], last_clicks[new_rows] = self.last_clicks, other.last_clicks[carried]
+        _set_users(mine, table.to(mine.users.weight.device))
+        return replace(self, sizes=replace(self.sizes, users=len(users)), users=users, last_clicks=last_clicks)
+
     def _numbers(self, table: str) -> dict[Any, int]:
         if table == "words" and not isinstance(self.titles, Encoder):
             return self.titles.get_vocab()
         return getattr(self, table).numbers
 
     def save(self, folder: Path) -> None:
-        """Reader ids and their vectors go to a file of their own, so that a reader can be erased."""
+        """Reader ids and their vectors go to a file of their own, so that a reader can be erased.
+
+        Every tensor in that file has a row for each reader.
+        """
         folder.mkdir(exist_ok=True)
-        weights = {name: value.cpu().clone() for name, value in self.network.state_dict().items()}
+        weights = self.network.state_dict()
         if users := _named(weights, "users.weight"):
-            save_file(
-                {users: weights.pop(users)}, folder / "readers.safetensors", {"ids": json.dumps(self.users.names)}
-            )
-        save_file(weights, folder / "weights.safetensors")
+            readers = {users: weights.pop(users).cpu()}
+            if self.last_clicks is not None:
+                readers[_LAST_CLICKS] = torch.from_numpy(self.last_clicks)
+            save_file(readers, folder / "readers.safetensors", {"ids": json.dumps(self.users.names)})
+        save_file({name: value.cpu().clone() for name, value in weights.items()}, folder / "weights.safetensors")
         if not isinstance(self.titles, Encoder):
             self.titles.save(str(folder / "tokenizer.json"), pretty=False)
         description = {
@@ -144,19 +176,31 @@ class Model:
             weights |= load_file(folder / "readers.safetensors")
             with safe_open(folder / "readers.safetensors", "pt") as readers:
                 users = Vocabulary(json.loads(readers.metadata()["ids"]))
+        last_clicks = weights.pop(_LAST_CLICKS).numpy() if _LAST_CLICKS in weights else None
         name, vocabularies = found["name"], (Vocabulary(found["categories"]), Vocabulary(found["subcategories"]), users)
         sizes = Sizes(found["words"], found["title_size"], *map(len, vocabularies))
         with torch.random.fork_rng(devices=[]):  # loading a model must not change a seeded run
-            network = _build(name, NETWORKS[name].config(**found["config"]), sizes)
+            network = _build(name, NETWORKS[name].config(**found["config"]), replace(sizes, users=1))
+        if long_term := _long_term(network):  # the largest table is used as it was read, and not copied
+            _set_users(long_term, weights[_named(weights, "users.weight")])
         network.load_state_dict(weights)
         titles = (
             Encoder(**found["encoder"]) if found["encoder"] else Tokenizer.from_file(str(folder / "tokenizer.json"))
         )
-        return cls(name, network.to(device).eval(), titles, sizes, *vocabularies)
+        return cls(name, network.to(device).eval(), titles, sizes, *vocabularies, last_clicks)
 
 
 def _build(name: str, config: NetworkConfig, sizes: Sizes) -> Network:
     return pkgutil.resolve_name(NETWORKS[name].network)(config, sizes)
+
+
+def _long_term(network: Network) -> LongAndShort | None:
+    """The part that has a vector for each reader's id, if the network has one."""
+    return next((part for part in network.modules() if isinstance(part, LongAndShort)), None)
+
+
+def _set_users(part: LongAndShort, table: torch.Tensor) -> None:
+    part.users = nn.Embedding.from_pretrained(table, freeze=False, padding_idx=UNKNOWN, sparse=True)
 
 
 def _named(weights: dict[str, torch.Tensor], ending: str) -> str:

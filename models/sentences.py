@@ -1,92 +1,122 @@
-"""A pretrained sentence encoder: a title in, a vector of length 1 out."""
+"""Which pretrained sentence encoder made some vectors, and where its files are. `encoding.py` runs it."""
 
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-
-import numpy as np
-import torch
-from torch.nn import functional as F
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
 from evenfeed.models.errors import ModelError
-from evenfeed.models.hub import pretrained_file
-from evenfeed.models.precision import has_bfloat16
+from evenfeed.models.hub import MODULES, POOLING, WEIGHTS, Snapshot, is_at_hand, pretrained_file, pretrained_model
 
-_ALTERNATIVES = (
+ALTERNATIVES = (
     'Set train.title_encoder to a local copy of the model, or to "words" with train.word_vectors = "none", '
     "which downloads nothing."
 )
-_LONGEST = 64
-# Every batch has this many titles of one length. Nothing is padded, and the arithmetic for a title is the same
-# whichever titles happen to be new beside it.
-_BATCH = {"cpu": 32, "cuda": 512}
+LONGEST = 64
+"""The most tokens read of a title."""
+_BARE_FILES = ["tokenizer.json", "config.json", WEIGHTS]
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Which encoder made some vectors. Two with the same weights are the same, wherever they came from."""
+    """Which encoder made some vectors. Two with the same files are the same, wherever they came from."""
 
     source: str = field(compare=False)
     """A Hugging Face name or a folder."""
     digest: str
+    revision: str | None = field(default=None, compare=False)
+    bare: bool = True
+    """Whether this is the transformer alone, without the model's other modules and prompts. Then `digest` is that of
+    its weights. A saved model that gives only a source and a digest was trained on such vectors."""
+    bare_digest: str | None = field(default=None, compare=False)
+    """The digest of the bare transformer, if the whole model only averages its tokens and so gives the same vectors."""
 
     @classmethod
     def named(cls, source: str) -> "Encoder":
-        with pretrained_file(source, "model.safetensors", _ALTERNATIVES).open("rb") as weights:
-            return cls(source, hashlib.file_digest(weights, "sha256").hexdigest()[:16])
-
-
-class LoadedEncoder:
-    def __init__(self, source: str, digest: str, device: torch.device) -> None:
-        """Code that comes with a model is never run."""
-        if Encoder.named(source).digest != digest:
-            raise ModelError(
-                f"The weights of {source} have changed since the model was trained. Restore them, or train again."
-            )
-        for name in ("tokenizer.json", "config.json", "model.safetensors"):
-            folder = pretrained_file(source, name, _ALTERNATIVES).parent
-
-        from tokenizers import Tokenizer
-        from transformers import AutoModel
-        from transformers.utils import logging
-
-        logging.set_verbosity_error()
-        logging.disable_progress_bar()
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(_LONGEST)
+        """Identify the whole model of that name or folder, which is downloaded if need be."""
+        files = pretrained_model(source, ALTERNATIVES)
+        if not any(name.endswith(".safetensors") for name in files.names):
+            raise ModelError(f"{source} has no {WEIGHTS}. {ALTERNATIVES}")
+        digests = _digests(files)
         try:
-            with torch.random.fork_rng(devices=[]):
-                model = AutoModel.from_pretrained(folder, use_safetensors=True, trust_remote_code=False)
-        except (OSError, ValueError) as error:
-            raise ModelError(f"{source} is not a model that can encode titles ({error}). {_ALTERNATIVES}") from error
-        self.model = model.to(device, torch.bfloat16 if has_bfloat16(device) else torch.float32).eval()
-        self.device = device
-        self.first_token = _pools_first_token(source)
+            bare_digest = digests.get(WEIGHTS) if _only_averages(files) else None
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise ModelError(f"A JSON file of {source} is damaged ({error}). {ALTERNATIVES}") from error
+        return cls(source, _joined(digests), files.revision, False, bare_digest)
 
-    @torch.no_grad()
-    def encode(self, titles: Sequence[str]) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Batches of places in `titles`, with those titles' vectors."""
-        tokens = [encoding.ids or [0] for encoding in self.tokenizer.encode_batch_fast(list(titles))]
-        by_length = defaultdict(list)
-        for place, ids in enumerate(tokens):
-            by_length[len(ids)].append(place)
-        size = _BATCH[self.device.type]
-        for places in by_length.values():
-            for start in range(0, len(places), size):
-                some = places[start : start + size]
-                filled = [tokens[place] for place in some] + [tokens[some[0]]] * (size - len(some))
-                states = self.model(input_ids=torch.tensor(filled, device=self.device)).last_hidden_state.float()
-                pooled = states[:, 0] if self.first_token else states.mean(dim=1)
-                yield some, F.normalize(pooled[: len(some)], dim=1).half().cpu().numpy()
+    @property
+    def digests(self) -> list[str]:
+        """The digests of the encoders whose vectors are as good as this one's, its own first."""
+        return [self.digest, *filter(None, [self.bare_digest])]
+
+    def files(self) -> Snapshot:
+        """Find or download the encoder's files, and check that they are those that made its vectors."""
+        files = _bare_files(self.source) if self.bare else pretrained_model(self.source, ALTERNATIVES, self.revision)
+        digests = _digests(files)
+        if (digests[WEIGHTS] if self.bare else _joined(digests)) != self.digest:
+            raise ModelError(
+                f"The files of {self.source} have changed since the model was trained. Restore them, or train again."
+            )
+        return files
+
+    def copy_in(self, folder: str) -> "Encoder | None":
+        """Return this encoder as that folder holds it, or None if it is no folder or holds another."""
+        if not Path(folder).is_dir():
+            return None
+        copy = replace(self, source=folder)
+        try:
+            copy.files()
+        except ModelError:
+            return None
+        return copy
 
 
-def _pools_first_token(source: str) -> bool:
-    """Sentence-transformers models say how they were trained to pool. Any other model is averaged."""
-    try:
-        pooling = pretrained_file(source, "1_Pooling/config.json", _ALTERNATIVES)
-    except ModelError:
-        return False
-    return bool(json.loads(pooling.read_text(encoding="utf-8")).get("pooling_mode_cls_token"))
+def prompt(files: Snapshot) -> str:
+    """Return the text that goes before each title: the model's default prompt, or else its prompt for documents."""
+    config = settings(files, "config_sentence_transformers.json")
+    prompts = config.get("prompts") or {}
+    names = config.get("default_prompt_name"), "document", "passage", "corpus"
+    return next((prompts[name] for name in names if prompts.get(name)), "")
+
+
+def settings(files: Snapshot, name: str) -> Any:
+    """Read one of the model's JSON files. One that it does not have is empty."""
+    return json.loads((files.folder / name).read_text(encoding="utf-8")) if name in files.names else {}
+
+
+def _bare_files(source: str) -> Snapshot:
+    """A cache that holds only the transformer is enough, so a model trained on it ranks with no network."""
+    if not all(is_at_hand(source, name) for name in _BARE_FILES):
+        pretrained_model(source, ALTERNATIVES)
+    paths = [pretrained_file(source, name, ALTERNATIVES) for name in _BARE_FILES]
+    return Snapshot(paths[0].parent, [*_BARE_FILES, *([POOLING] if is_at_hand(source, POOLING) else [])])
+
+
+def _only_averages(files: Snapshot) -> bool:
+    kinds = {module["type"].rpartition(".")[2] for module in settings(files, MODULES)}
+    pooling, transformer = settings(files, POOLING), settings(files, "sentence_bert_config.json")
+    modes = [
+        value if key == "pooling_mode" else key for key, value in pooling.items() if "pooling_mode" in key and value
+    ]
+    return (
+        kinds <= {"Transformer", "Pooling", "Normalize"}
+        and (bool(pooling) or not kinds)
+        and all(mode in ("mean", "pooling_mode_mean_tokens") for mode in modes)
+        and (transformer.get("max_seq_length") or LONGEST) >= LONGEST
+        and not transformer.get("do_lower_case")
+        and not settings(files, "config_sentence_transformers.json").get("truncate_dim")
+        and not prompt(files)
+    )
+
+
+def _digests(files: Snapshot) -> dict[str, str]:
+    digests = {}
+    for name in files.names:
+        with (files.folder / name).open("rb") as stream:
+            digests[name] = hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+    return digests
+
+
+def _joined(digests: dict[str, str]) -> str:
+    return hashlib.sha256(json.dumps(digests, sort_keys=True).encode()).hexdigest()[:16]

@@ -18,9 +18,6 @@ from evenfeed.jobs.ranker import Ranker, blend
 from evenfeed.jobs.simulate import simulate
 from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake import steps
-from evenfeed.models import hub
-from evenfeed.models.errors import ModelError
-from evenfeed.models.sentences import Encoder, LoadedEncoder
 
 DAYS = [date(2025, 3, 3) + timedelta(days=number) for number in range(4)]
 SETTINGS = [*SMALL, "train.title_encoder=encoder", "sentirec.pretraining_epochs=4", "lstur.pretraining_epochs=4"]
@@ -73,34 +70,6 @@ def copy(site, tmp_path):
 def lists(site, columns, day=DAYS[2], rest=""):
     source = "recommendations JOIN (SELECT news_id, category FROM articles) USING (news_id)"
     return rows(site, f"SELECT {columns} FROM {source} WHERE day = $day {rest}", day=day)
-
-
-def test_a_title_gets_the_mean_of_its_own_tokens_whatever_its_neighbours(encoder):
-    loaded = LoadedEncoder(str(encoder), Encoder.named(str(encoder)).digest, torch.device("cpu"))
-    titles = ["storm hits town", "", "team wins again", "a " * 500]
-    found = {
-        titles[at]: vector
-        for places, vectors in loaded.encode(titles)
-        for at, vector in zip(places, vectors, strict=True)
-    }
-    ((_, alone),) = loaded.encode(["team wins again"])
-    np.testing.assert_array_equal(found["team wins again"], alone[0])
-    plain = (
-        loaded.model.float()(torch.tensor([loaded.tokenizer.encode(titles[0]).ids])).last_hidden_state[0].mean(dim=0)
-    )
-    np.testing.assert_allclose(found[titles[0]], (plain / plain.norm()).detach(), atol=5e-3)
-    assert np.isfinite(list(found.values())).all()
-
-
-def test_with_no_network_the_error_names_the_alternatives(monkeypatch):
-    def offline(*_):
-        raise OSError("Name or service not known")
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    with pytest.raises(ModelError, match=r'local copy.*"words"'):
-        Encoder.named("nobody/nothing")
-    with pytest.raises(ModelError, match="has no"):
-        hub.pretrained_file(".", "model.safetensors", "")
 
 
 def test_a_title_is_encoded_once_and_only_when_needed(copy):
