@@ -1,4 +1,4 @@
-"""The promotion step: the night's challenger against the champion, on impressions that neither has seen."""
+"""The promotion step: the night's challenger against what serves now, on impressions that neither has seen."""
 
 import logging
 from dataclasses import asdict
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evenfeed.jobs import backtest, calibration, catalogue, curves, gate, measure, pool, ranker
+from evenfeed.jobs import backtest, calibration, catalogue, curves, gate, measure, pool, ranker, rankings
 from evenfeed.jobs.arrays import Impressions
 from evenfeed.jobs.challenger import assemble
 from evenfeed.jobs.rankings import UNBALANCED
@@ -44,7 +44,8 @@ def promote(workspace: Workspace, day: date) -> str | None:
         challenger = assemble(workspace, day, networks, parts)
         row = _compare(workspace, day, parts, challenger, champion)
         refusal = row["reason"] or ("the champion is pinned" if pinned else None)
-        reason = refusal or "better than random" + (", and not clearly worse than the champion" if champion else "")
+        merit = "not clearly worse than the champion" if row["champion_before"] else "ahead of the popular articles"
+        reason = refusal or f"better than random, and {merit}"
         measured = {challenger: registry.card(challenger)["curve"]}
         if refusal and champion:  # it serves on, so its own recent scores set tonight's strength
             served = calibration.Evidence.read(workspace, days, workspace.end_of(day), [UNBALANCED])
@@ -69,6 +70,7 @@ def promote(workspace: Workspace, day: date) -> str | None:
 
 
 def _compare(workspace: Workspace, day: date, parts: Split, challenger: str, champion: str | None) -> dict[str, Any]:
+    """The row of `promotions`, less the decision. `champion_before` is null where the rival is the popular articles."""
     cards = [workspace.registry.card(version) for version in (challenger, champion) if version]
     seen_until = max(datetime.fromisoformat(card["seen_until"]) for card in cards)
     unseen = between(workspace, parts.days, seen_until, workspace.end_of(day))
@@ -76,34 +78,42 @@ def _compare(workspace: Workspace, day: date, parts: Split, challenger: str, cha
     night = min(unseen["day"].to_pylist(), default=day) - ONE_DAY
     shown = Impressions.of(unseen, catalogue.articles(workspace, night), workspace.settings.samples.history)
     counts = pool.popularity(workspace, night)
+    if not len(counts):  # a site's first day has no such midnight, and with no counts the popular list is no rival
+        counts = rankings.counts_until(workspace.lake.dataset("impressions", parts.days), seen_until)
 
-    def auc(version: str) -> np.ndarray:
-        found = ranker.try_priming(workspace, version, shown.catalogue, night, counts)
-        scores = ranker.blend(found.signals(shown), found.ranker.weights) if found else np.array(np.nan)
-        return measure.figures(shown, scores)["auc"] if np.isfinite(scores).all() else np.full(len(shown), np.nan)
+    def auc(version: str | None) -> np.ndarray | None:
+        """Of each impression, as the version would serve it. None if it cannot rank."""
+        primed = ranker.try_priming(workspace, version, shown.catalogue, night, counts) if version else None
+        scores = rankings.relevance(shown, counts, primed.ranker, primed.signals(shown)) if primed else np.nan
+        return measure.figures(shown, np.asarray(scores))["auc"] if np.isfinite(scores).all() else None
 
-    found = judge(auc(challenger), auc(champion) if champion else None, shown.reader, workspace.settings.seed)
-    return {"version": challenger, "champion_before": champion, "impressions": len(shown)} | found
+    if len(np.unique(shown.reader[~shown.cold])) < _FEWEST_READERS:
+        reason = f"fewer than {_FEWEST_READERS} readers with a history are held out to judge it"
+        return {"version": challenger, "champion_before": champion, "impressions": len(shown), "reason": reason}
+    own, serving = auc(challenger), auc(champion)
+    popular = measure.figures(shown, rankings.popular(shown, counts))["auc"]
+    found = judge(own, serving, popular, shown.reader, workspace.settings.seed)
+    rival = None if serving is None else champion
+    return {"version": challenger, "champion_before": rival, "impressions": len(shown)} | found
 
 
-def judge(challenger: np.ndarray, champion: np.ndarray | None, readers: np.ndarray, seed: int) -> dict[str, Any]:
-    """From each impression's AUC, the figures of a decision. `reason` says why the challenger may not serve.
+def judge(
+    challenger: np.ndarray | None, champion: np.ndarray | None, popular: np.ndarray, readers: np.ndarray, seed: int
+) -> dict[str, Any]:
+    """Give the figures of a decision, from each impression's AUC. `reason` says why the challenger may not serve.
 
-    Bounds are the 5th and 95th percentiles of a bootstrap over readers. News ages, so where the two cannot be
-    told apart the newer model serves.
+    The gain is over the list that it would replace: the champion's, or the popular articles if no champion can rank.
+    Bounds are the 5th and 95th percentiles of a bootstrap over readers. News ages, so where two models cannot be
+    told apart the newer one serves. The popular articles do not age, so it must be ahead of those.
     """
-    if len(np.unique(readers)) < _FEWEST_READERS:
-        return {"reason": f"fewer than {_FEWEST_READERS} readers are held out to judge it"}
-    if np.isnan(challenger).any():
+    if challenger is None:
         return {"reason": "its scores are not finite"}
-    found: dict[str, Any] = {
-        "auc": challenger.mean(),
-        "auc_low": np.quantile(bootstrap(challenger, readers, seed), 0.05),
-    }
-    if champion is not None and not np.isnan(champion).any():
-        gain = challenger - champion
-        low, high = np.quantile(bootstrap(gain, readers, seed), [0.05, 0.95])
-        found |= {"gain": gain.mean(), "gain_low": low, "gain_high": high}
-    if found["auc_low"] <= 0.5:
+    gain = challenger - (popular if champion is None else champion)
+    low, high = np.quantile(bootstrap(gain, readers, seed), [0.05, 0.95])
+    auc_low = np.quantile(bootstrap(challenger, readers, seed), 0.05)
+    found = {"auc": challenger.mean(), "auc_low": auc_low, "gain": gain.mean(), "gain_low": low, "gain_high": high}
+    if auc_low <= 0.5:
         return found | {"reason": "not clearly better than random"}
-    return found | {"reason": "clearly worse than the champion" if found.get("gain_high", 0) < 0 else None}
+    if champion is None:
+        return found | {"reason": None if gain.mean() > 0 else "no better than the popular articles"}
+    return found | {"reason": "clearly worse than the champion" if high < 0 else None}

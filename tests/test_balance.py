@@ -145,28 +145,30 @@ def test_appeal_carries_over_to_articles_with_no_counts():
 
 
 @pytest.mark.parametrize(
-    ("challenger", "champion", "readers", "reason"),
+    ("challenger", "champion", "popular", "reason"),
     [
-        (0.65, 0.6, 400, None),
-        (0.65, 0.651, 400, None),
-        (0.65, None, 400, None),
-        (0.65, np.nan, 400, None),
-        (0.6, 0.65, 400, "clearly worse than the champion"),
-        (0.5, 0.4, 400, "not clearly better than random"),
-        (np.nan, 0.6, 400, "its scores are not finite"),
-        (0.9, 0.6, 3, "fewer than 10 readers are held out to judge it"),
+        (0.65, 0.6, 0.55, None),
+        (0.65, 0.651, 0.55, None),
+        (0.65, None, 0.649, None),
+        (0.65, None, 0.651, "no better than the popular articles"),
+        (0.6, 0.65, 0.55, "clearly worse than the champion"),
+        (0.5, 0.4, 0.55, "not clearly better than random"),
+        (0.5, None, 0.4, "not clearly better than random"),
+        (None, 0.6, 0.55, "its scores are not finite"),
     ],
 )
-def test_the_decision_on_a_challenger(challenger, champion, readers, reason):
+def test_the_decision_on_a_challenger(challenger, champion, popular, reason):
     rng = np.random.default_rng(0)
     shared, own = (noise - noise.mean() for noise in rng.normal(size=(2, 400)) * [[0.3], [0.05]])
     rival = None if champion is None else champion + shared
-    assert judge(challenger + shared + own, rival, np.arange(400) % readers, seed=0)["reason"] == reason
+    found = judge(challenger and challenger + shared + own, rival, popular + shared, np.arange(400), seed=0)
+    assert found["reason"] == reason
+    assert found.get("gain") == (challenger and pytest.approx(challenger - (champion or popular)))
 
 
 def test_one_busy_reader_cannot_decide_a_promotion():
     gain, readers = np.append(np.full(500, -0.3), np.full(50, 0.02)), np.append(np.zeros(500), np.arange(1, 51))
-    assert judge(0.9 + gain, np.full(550, 0.9), readers, seed=0)["reason"] is None
+    assert judge(0.9 + gain, np.full(550, 0.9), np.full(550, 0.5), readers, seed=0)["reason"] is None
 
 
 @pytest.mark.parametrize(("columns", "k"), [(400, 10), (401, 10), (3000, 10), (3000, 700), (500, 250), (500, 700)])
