@@ -11,7 +11,7 @@ import torch
 from support import SMALL, cli, rows, write
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from evenfeed.jobs import catalogue, pool
+from evenfeed.jobs import catalogue, pool, titles
 from evenfeed.jobs import lists as worker
 from evenfeed.jobs.arrays import Catalogue, Impressions
 from evenfeed.jobs.ranker import Ranker, blend
@@ -48,8 +48,11 @@ def encoder(tmp_path_factory, logs):
     tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", special_tokens=[("[CLS]", 1)])
     tokenizer.save(str(folder / "tokenizer.json"))
     torch.manual_seed(0)
-    sizes = {"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
-    BertModel(BertConfig(vocab_size=len(words) + 2, **sizes)).save_pretrained(folder)
+    sizes = {"hidden_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    model = BertModel(BertConfig(vocab_size=len(words) + 2, **sizes))
+    # Words must outweigh positions, or the first night's model is no better than the popular articles.
+    model.embeddings.word_embeddings.weight.data *= 20
+    model.save_pretrained(folder)
     return folder
 
 
@@ -193,6 +196,7 @@ def test_a_rollback_holds_until_a_later_promotion_of_the_same_night(copy):
 
 def test_without_its_encoder_a_champion_gives_way_until_words_replace_it(copy, site):
     hidden = (site.home / "encoder").rename(site.home / "away")
+    titles._loaded.cache_clear()  # as in a new process
     try:
         shutil.rmtree(copy.home / "encoder")
         assert cli("run", "--home", copy.home, "--set", f"train.title_encoder={site.home / 'encoder'}").code == 1
