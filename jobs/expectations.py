@@ -24,9 +24,9 @@ class Expectation:
 
     def limits(self, settings: Quality) -> tuple[float | None, float | None]:
         least, most = (getattr(settings, one) if isinstance(one, str) else one for one in (self.minimum, self.maximum))
-        # One setting limits a change in both directions.
-        both_ways = {"click_rate_change": lambda: 1 / most, "sentiment_drift": lambda: -most}
-        return both_ways[self.name]() if self.name in both_ways else least, most
+        if most is not None and self.minimum == self.maximum:  # one setting limits a change in both directions
+            least = 1 / most if self.compares else -most
+        return least, most
 
 
 _SHARE, _NUMBER = "share", "number"

@@ -1,10 +1,11 @@
 """What a night may recommend, and how popular each article was up to its midnight."""
 
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.dataset as ds
 
 from evenfeed.jobs import blocks, gate
 from evenfeed.jobs.catalogue import TITLE_KEY
@@ -13,16 +14,22 @@ from evenfeed.jobs.pool_entry import with_entry_times
 from evenfeed.jobs.workspace import Workspace, window
 from evenfeed.sql.engine import select
 
-_POPULARITY = """
-    WITH counts AS (
-        SELECT news_id, sum(readers)::BIGINT AS readers, sum(clickers)::BIGINT AS clickers
-        FROM (
-            SELECT news_id, readers, clickers FROM exposures WHERE readers > 0
-            UNION ALL SELECT news_id, counted_readers - readers, counted_clickers - clickers FROM newcomers
-        ) GROUP BY news_id
-    ), site AS (SELECT sum(clickers) / sum(readers) AS rate FROM counts)
+_SMOOTHED = """
+    WITH counts AS ({counts}), site AS (SELECT sum(clickers) / sum(readers) AS rate FROM counts)
     SELECT news_id, readers, clickers, (clickers + $prior * rate) / (readers + $prior) AS popularity
     FROM counts, site ORDER BY news_id
+"""
+_COUNTS_OF_DAYS = """
+    SELECT news_id, sum(readers)::BIGINT AS readers, sum(clickers)::BIGINT AS clickers FROM (
+        SELECT news_id, readers, clickers FROM exposures WHERE readers > 0
+        UNION ALL SELECT news_id, counted_readers - readers, counted_clickers - clickers FROM newcomers
+    ) GROUP BY news_id
+"""
+_COUNTS_UNTIL = """
+    SELECT news_id, count(DISTINCT user_id) AS readers,
+        count(DISTINCT user_id) FILTER (list_contains(clicks, news_id)) AS clickers
+    FROM (SELECT *, unnest(candidates) AS news_id FROM impressions WHERE clicks IS NOT NULL AND time <= $until)
+    GROUP BY news_id
 """
 
 _POPULAR_FIRST = "coalesce(popularity, $site_rate) DESC, entered_at DESC, news_id"
@@ -50,7 +57,12 @@ def popularity(workspace: Workspace, night: date) -> pa.Table:
     """The smoothed share of readers who clicked each article when shown it. A reader counts once a day."""
     days = gate.passed_days(workspace, window(night, workspace.settings.lists.popularity_days))
     tables = {name: workspace.lake.dataset(name, days) for name in ("exposures", "newcomers")}
-    return select(_POPULARITY, **tables, prior=PRIOR_READERS)
+    return select(_SMOOTHED.format(counts=_COUNTS_OF_DAYS), **tables, prior=PRIOR_READERS)
+
+
+def popularity_until(impressions: ds.Dataset, until: datetime) -> pa.Table:
+    """The same from a site's first impressions, up to a moment that need not be a midnight."""
+    return select(_SMOOTHED.format(counts=_COUNTS_UNTIL), impressions=impressions, until=until, prior=PRIOR_READERS)
 
 
 def site_rate(counts: pa.Table) -> float:

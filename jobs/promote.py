@@ -13,7 +13,7 @@ from evenfeed.jobs.challenger import assemble
 from evenfeed.jobs.rankings import UNBALANCED
 from evenfeed.jobs.split import Split, between, split
 from evenfeed.jobs.train import trained
-from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.workspace import ONE_DAY, Workspace, on_snapshot
 from evenfeed.lake import steps
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.models.metrics import bootstrap
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _FEWEST_READERS = 10
 
 
+@on_snapshot
 def promote(workspace: Workspace, day: date) -> str | None:
     """Assemble the challenger, record the decision on it in `promotions`, and return the champion after it."""
     gate.require_checked(workspace, day).require()
@@ -79,7 +80,7 @@ def _compare(workspace: Workspace, day: date, parts: Split, challenger: str, cha
     shown = Impressions.of(unseen, catalogue.articles(workspace, night), workspace.settings.samples.history)
     counts = pool.popularity(workspace, night)
     if not len(counts):  # a site's first day has no such midnight, and with no counts the popular list is no rival
-        counts = rankings.counts_until(workspace.lake.dataset("impressions", parts.days), seen_until)
+        counts = pool.popularity_until(workspace.lake.dataset("impressions", parts.days), seen_until)
 
     def auc(version: str | None) -> np.ndarray | None:
         """Of each impression, as the version would serve it. None if it cannot rank."""

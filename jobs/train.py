@@ -9,7 +9,7 @@ from typing import Any
 from evenfeed.jobs import catalogue, gate, progress
 from evenfeed.jobs.fitting import fit_network
 from evenfeed.jobs.split import split
-from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.workspace import ONE_DAY, Workspace, on_snapshot
 from evenfeed.lake import checkpoints, steps
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.models import distributed
@@ -19,6 +19,7 @@ from evenfeed.models.training import Run
 log = logging.getLogger(__name__)
 
 
+@on_snapshot
 def train(workspace: Workspace, day: date, name: str) -> str | None:
     """Returns the new version, or None if there is no labelled click to learn from."""
     gate.require_checked(workspace, day).require()

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from evenfeed.lake import disk
 from evenfeed.lake.store import Lake
 
 
@@ -30,7 +31,6 @@ class TitleVectors:
         rows = pa.table(
             {"title": titles, "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])}
         )
-        self._folder.mkdir(parents=True, exist_ok=True)
         with self._lake.scratch() as scratch:
             pq.write_table(rows, scratch / "vectors", use_dictionary=False, compression="none")
-            (scratch / "vectors").rename(self._folder / f"{scratch.name}.parquet")
+            disk.move(scratch / "vectors", self._folder / f"{scratch.name}.parquet")

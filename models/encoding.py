@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from evenfeed.models.errors import ModelError
-from evenfeed.models.hub import MODULES, POOLING, Snapshot
+from evenfeed.models.hub import MODULES, POOLING, ModelFiles
 from evenfeed.models.precision import has_bfloat16
 from evenfeed.models.sentences import ALTERNATIVES, LONGEST, Encoder, prompt, settings
 
@@ -42,7 +42,7 @@ class LoadedEncoder:
             for name in files.names:
                 (Path(view) / name).parent.mkdir(parents=True, exist_ok=True)
                 (Path(view) / name).symlink_to((files.folder / name).resolve())
-            shown = Snapshot(Path(view), files.names)
+            shown = ModelFiles(Path(view), files.names)
             try:
                 self._model = (
                     _Modules(shown, device, options)
@@ -80,7 +80,7 @@ class LoadedEncoder:
 class _Modules:
     """A sentence-transformers model, with the pooling, further layers and prompt that it was trained with."""
 
-    def __init__(self, files: Snapshot, device: torch.device, options: dict[str, Any]) -> None:
+    def __init__(self, files: ModelFiles, device: torch.device, options: dict[str, Any]) -> None:
         from sentence_transformers import SentenceTransformer
 
         self.model = SentenceTransformer(
@@ -122,7 +122,7 @@ class _Transformer:
     tokenizer from the architecture, and take a language model's last token.
     """
 
-    def __init__(self, files: Snapshot, device: torch.device, options: dict[str, Any], bare: bool) -> None:
+    def __init__(self, files: ModelFiles, device: torch.device, options: dict[str, Any], bare: bool) -> None:
         from sentence_transformers.sentence_transformer.modules import Pooling
         from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING, AutoConfig, AutoModel, AutoModelForTextEncoding
 

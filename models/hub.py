@@ -18,7 +18,7 @@ _WANTED = ("*.json", "*.txt", "*.model", "*.codes", "*.jinja", "model*.safetenso
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class ModelFiles:
     """The files that make up a model."""
 
     folder: Path
@@ -49,18 +49,18 @@ def is_at_hand(source: str, name: str) -> bool:
     return revision is not None and (_cache(source) / "snapshots" / revision / name).is_file()
 
 
-def pretrained_model(source: str, alternatives: str, revision: str | None = None) -> Snapshot:
+def pretrained_model(source: str, alternatives: str, revision: str | None = None) -> ModelFiles:
     """Find or download all the files of a model. A download that fails never passes for a file that does not exist."""
     with _explained(f"the model {source!r}", alternatives):
         if Path(source).is_dir():
-            return Snapshot(Path(source), _wanted(Path(source), _files_in(Path(source))))
+            return ModelFiles(Path(source), _wanted(Path(source), _files_in(Path(source))))
 
         revision, names = _listing(source, revision or _pinned(source))
         folder = _cache(source) / "snapshots" / revision
         _download(source, revision, folder, {MODULES} & set(names))
         names = _wanted(folder, names)
         _download(source, revision, folder, names)
-        return Snapshot(folder, names, revision)
+        return ModelFiles(folder, names, revision)
 
 
 def _listing(source: str, revision: str | None) -> tuple[str, list[str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from evenfeed.models.errors import ModelError
-from evenfeed.models.hub import MODULES, POOLING, WEIGHTS, Snapshot, is_at_hand, pretrained_file, pretrained_model
+from evenfeed.models.hub import MODULES, POOLING, WEIGHTS, ModelFiles, is_at_hand, pretrained_file, pretrained_model
 
 ALTERNATIVES = (
     'Set train.title_encoder to a local copy of the model, or to "words" with train.word_vectors = "none", '
@@ -50,7 +50,7 @@ class Encoder:
         """The digests of the encoders whose vectors are as good as this one's, its own first."""
         return [self.digest, *filter(None, [self.bare_digest])]
 
-    def files(self) -> Snapshot:
+    def files(self) -> ModelFiles:
         """Find or download the encoder's files, and check that they are those that made its vectors."""
         files = _bare_files(self.source) if self.bare else pretrained_model(self.source, ALTERNATIVES, self.revision)
         digests = _digests(files)
@@ -72,7 +72,7 @@ class Encoder:
         return copy
 
 
-def prompt(files: Snapshot) -> str:
+def prompt(files: ModelFiles) -> str:
     """Return the text that goes before each title: the model's default prompt, or else its prompt for documents."""
     config = settings(files, "config_sentence_transformers.json")
     prompts = config.get("prompts") or {}
@@ -80,20 +80,20 @@ def prompt(files: Snapshot) -> str:
     return next((prompts[name] for name in names if prompts.get(name)), "")
 
 
-def settings(files: Snapshot, name: str) -> Any:
+def settings(files: ModelFiles, name: str) -> Any:
     """Read one of the model's JSON files. One that it does not have is empty."""
     return json.loads((files.folder / name).read_text(encoding="utf-8")) if name in files.names else {}
 
 
-def _bare_files(source: str) -> Snapshot:
+def _bare_files(source: str) -> ModelFiles:
     """A cache that holds only the transformer is enough, so a model trained on it ranks with no network."""
     if not all(is_at_hand(source, name) for name in _BARE_FILES):
         pretrained_model(source, ALTERNATIVES)
     paths = [pretrained_file(source, name, ALTERNATIVES) for name in _BARE_FILES]
-    return Snapshot(paths[0].parent, [*_BARE_FILES, *([POOLING] if is_at_hand(source, POOLING) else [])])
+    return ModelFiles(paths[0].parent, [*_BARE_FILES, *([POOLING] if is_at_hand(source, POOLING) else [])])
 
 
-def _only_averages(files: Snapshot) -> bool:
+def _only_averages(files: ModelFiles) -> bool:
     kinds = {module["type"].rpartition(".")[2] for module in settings(files, MODULES)}
     pooling, transformer = settings(files, POOLING), settings(files, "sentence_bert_config.json")
     modes = [
@@ -110,7 +110,7 @@ def _only_averages(files: Snapshot) -> bool:
     )
 
 
-def _digests(files: Snapshot) -> dict[str, str]:
+def _digests(files: ModelFiles) -> dict[str, str]:
     digests = {}
     for name in files.names:
         with (files.folder / name).open("rb") as stream:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import DAYS, FLAGS, article, cli, rows, write
 
-from evenfeed.jobs import pool, rankings
+from evenfeed.jobs import pool
 
 # The AUC of a backtest's ranker on the impressions that judged the night's challenger.
 _AUC = """
@@ -45,7 +45,7 @@ def test_a_champion_that_cannot_rank_leaves_the_popular_articles_as_the_rival(co
 
 
 def test_counts_up_to_a_midnight_are_the_popularity_of_that_night(site):
-    found = rankings.counts_until(site.lake.dataset("impressions", DAYS[:2]), site.end_of(DAYS[0]))
+    found = pool.popularity_until(site.lake.dataset("impressions", DAYS[:2]), site.end_of(DAYS[0]))
     assert found.to_pylist() == pool.popularity(site, DAYS[0]).to_pylist()
 
 

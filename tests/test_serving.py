@@ -160,7 +160,7 @@ def test_blocking_an_article_republishes_the_lists_without_it(copy):
     manifest = json.loads((copy.export / "current.json").read_text())
     assert f'"{top}"' not in (copy.export / manifest["file"]).read_text()
     assert lists(copy, "DISTINCT count(*)", rest="GROUP BY user_id") == [(10,)]
-    assert "no article" in cli("block", "N-none", "--home", copy.home).err
+    assert "no article" in cli("block", "--undo", "N-none", "--home", copy.home).err
     everything = [news_id for (news_id,) in rows(copy, "SELECT news_id FROM pool WHERE day = $day", day=DAYS[1])]
     assert "no article to recommend" in cli("block", *everything, "--home", copy.home).err
     run(copy, "block", "--undo", top)
