@@ -4,6 +4,7 @@ import glob
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -25,27 +26,45 @@ def _text(value: str) -> str:
     return "'" + value.replace("'", "''") + "'"
 
 
+def _create_view(connection: duckdb.DuckDBPyConnection, name: str, folder: Path) -> None:
+    """Create the view of one table, over its files in `folder`. A column that a file lacks is null in its rows."""
+    table = TABLES[name]
+    pattern = "day=*/*.parquet" if table.daily else "*.parquet"
+    if next(folder.glob(pattern), None):
+        # `union_by_name` would also fill in missing columns, but it opens every file, whichever days are asked for.
+        stored = connection.from_arrow(table.schema.empty_table())
+        schema = ", ".join(
+            f"{_text(column)}: {{name: {_text(column)}, type: {_text(str(kind))}, default_value: NULL}}"
+            for column, kind in zip(stored.columns, stored.types, strict=True)
+        )
+        paths = _text(f"{glob.escape(str(folder))}/{pattern}")
+        hive = "true, hive_types = {'day': DATE}" if table.daily else "false"
+        rows = f"read_parquet({paths}, schema = MAP {{{schema}}}, hive_partitioning = {hive})"
+    else:
+        rows = f"empty_{name}"
+        connection.from_arrow(table.full_schema.empty_table()).create(rows)
+    columns = _COLUMNS.get(name, ", ".join(f'"{column}"' for column in table.full_schema.names))
+    connection.execute(f"CREATE VIEW {name} AS SELECT {columns} FROM {rows}")
+
+
 @contextmanager
 def _database(lake: Lake, sql: str) -> Iterator[duckdb.DuckDBPyConnection]:
-    with tempfile.TemporaryDirectory() as spill, engine.connect(spill) as connection:
-        # Opening a table costs time that grows with its days, so only the ones that the query names are opened.
-        named = [name for name in TABLES if name in sql.lower()]
-        for name in named or TABLES:
-            table = TABLES[name]
-            folder = lake.folder(name)
-            pattern = "day=*/*.parquet" if table.daily else "*.parquet"
-            if next(folder.glob(pattern), None):
-                hive = "true, hive_types = {'day': DATE}" if table.daily else "false"
-                rows = f"read_parquet({_text(f'{glob.escape(str(folder))}/{pattern}')}, hive_partitioning = {hive})"
-            else:
-                rows = f"empty_{name}"
-                connection.from_arrow(table.full_schema.empty_table()).create(rows)
-            columns = _COLUMNS.get(name, ", ".join(f'"{column}"' for column in table.full_schema.names))
-            connection.execute(f"CREATE VIEW {name} AS SELECT {columns} FROM {rows}")
-        allowed = ", ".join(map(_text, {str(lake.root), glob.escape(str(lake.root))}))
-        connection.execute(f"SET allowed_directories = [{allowed}]")
-        connection.execute("SET enable_external_access = false; SET lock_configuration = true")
-        yield connection
+    """Open a database that has the views which `sql` needs, and that can read nothing outside the lake."""
+    with tempfile.TemporaryDirectory() as temporary, engine.connect(f"{temporary}/spill") as connection:
+        # DuckDB takes a backslash in a path for a separator, and a folder named `a=b` for a column. Through a link
+        # it never sees the lake's own path.
+        link = Path(temporary, "lake")
+        link.symlink_to(lake.root.absolute())
+        try:
+            # Opening a table costs time that grows with its days, so only the ones that the query names are opened.
+            for name in [name for name in TABLES if name in sql.lower()] or TABLES:
+                _create_view(connection, name, link / lake.folder(name).relative_to(lake.root))
+            allowed = ", ".join(map(_text, {str(link), glob.escape(str(link))}))
+            connection.execute(f"SET allowed_directories = [{allowed}]")
+            connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+            yield connection
+        except duckdb.Error as error:
+            raise type(error)(str(error).replace(str(link), str(lake.root))) from None
 
 
 def query(lake: Lake, sql: str, parameters: Mapping[str, Any] | None = None, tries: int = 8) -> pa.Table:

@@ -9,9 +9,13 @@ import sys
 import threading
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import DAYS, HOSTILE, cli, rows
 
+from evenfeed.jobs.workspace import Workspace
+from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import TABLES
 from evenfeed.sql import named, views
 
@@ -132,3 +136,49 @@ def test_query_only_reads_the_lake(site, tmp_path, sql):
 def test_every_table_can_be_queried_before_it_has_rows(workspace):
     for name in TABLES:
         assert rows(workspace, f"SELECT count(*) FROM {name}") == [(0,)]
+
+
+@pytest.mark.parametrize("name", ["back\\slash", "back\\slash [it's] *?", "n=7", "day=2001-01-01"])
+def test_the_name_of_the_workspace_changes_no_answer(tmp_path, name):
+    site, beside = (Workspace.open_or_create(tmp_path / folder) for folder in (name, "back/slash"))
+    for one, number in ((site, 1), (beside, 2)):
+        one.lake.write("metrics", [{"n": number}], DAYS[0])
+        one.lake.write("landed", [{"bytes": number}])
+    assert ask(site, "SELECT day, n, bytes FROM metrics, landed") == [{"day": str(DAYS[0]), "n": 1, "bytes": 1}]
+    (theirs,) = beside.lake.paths("landed")
+    with pytest.raises(EvenfeedError, match="Permission"):
+        rows(site, "FROM read_parquet($path)", path=str(theirs))
+
+
+@pytest.mark.parametrize("older", [[0], [1], [0, 1]])
+@pytest.mark.parametrize(("table", "kept"), [("acceptances", "reason"), ("landed", "path")])
+def test_a_column_that_older_files_lack_is_null(workspace, table, kept, older):
+    schema = TABLES[table].schema
+    text = next(field.name for field in schema if field.type == pa.string() and field.name != kept)
+    for number in (0, 1):
+        folder = workspace.lake.folder(table, DAYS[number] if TABLES[table].daily else None)
+        folder.mkdir(parents=True, exist_ok=True)
+        whole = pa.Table.from_pylist([{kept: str(number), text: "new"}], schema)
+        pq.write_table(whole.select([kept]) if number in older else whole, folder / f"{number}.parquet")
+    found = views.query(workspace.lake, f"FROM {table} ORDER BY {kept}")
+    assert found.to_pylist() == workspace.lake.read(table).to_pylist()
+    assert found[text].to_pylist() == [None if number in older else "new" for number in (0, 1)]
+    assert rows(workspace, f"SELECT {kept} FROM {table} WHERE {text} IS NULL ORDER BY 1") == [(str(n),) for n in older]
+
+
+def test_a_query_opens_only_the_days_that_it_asks_for_and_names_a_damaged_file(workspace):
+    for day in DAYS[:3]:
+        workspace.lake.write("metrics", [{"n": day.day}], day)
+    (damaged,) = workspace.lake.paths("metrics", [DAYS[2]])
+    damaged.write_bytes(b"This is not a Parquet file.")
+    assert rows(workspace, "SELECT n FROM metrics WHERE day = $day", day=DAYS[1]) == [(DAYS[1].day,)]
+    with pytest.raises(EvenfeedError, match=re.escape(str(damaged))):
+        rows(workspace, "SELECT sum(n) FROM metrics")
+
+
+def test_the_views_have_the_rows_that_the_jobs_read(site):
+    # The view of `backtest` has a row for each candidate.
+    for name in TABLES.keys() - {"backtest"}:
+        stored = site.lake.read(name)
+        found = views.query(site.lake, f"FROM {name}").cast(stored.schema)
+        assert sorted(map(repr, found.to_pylist())) == sorted(map(repr, stored.to_pylist())), name
