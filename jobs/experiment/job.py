@@ -41,6 +41,7 @@ def experiment(
     variants = [(one, _settings(workspace, overrides, file, plan, one)) for one in plan.variants]
     if (out / "index.html").exists() and not (out / "results.parquet").exists():
         raise EvenfeedError(f"{out} has an index.html that is not a study's. Name another folder with --out.")
+    code = {variant.name: trials.code_of(variant, settings) for variant, settings in variants}
     out.mkdir(parents=True, exist_ok=True)
     with workspace.lake.in_use():
         # Histories that are built from events must be long enough for the variant that reads the most.
@@ -53,7 +54,7 @@ def experiment(
         runs = [(number, *pair) for number in range(seeds) for pair in variants]
         for number, variant, settings in progress.track(runs, file.stem, len(runs)):
             seed = settings.seed + number
-            outcome = trials.run(data, shown, variant, settings.model_copy(update={"seed": seed}))
+            outcome = trials.run(data, shown, variant, settings.model_copy(update={"seed": seed}), code[variant.name])
             results.add(variant.name, seed, outcome.figures, outcome.notes)
 
     simulated = bool(pc.any(data.articles["simulated"]).as_py())

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from evenfeed.jobs import catalogue, gate
+from evenfeed.jobs import catalogue, gate, samples
 from evenfeed.jobs.aside import ingest_aside
+from evenfeed.jobs.experiment import source_code
 from evenfeed.jobs.ingest import exposures, histories, staging
 from evenfeed.jobs.ingest.job import data_files
 from evenfeed.jobs.ingest.staging import Delivery
@@ -52,6 +53,8 @@ def prepare(workspace: Workspace, paths: Sequence[Path], test_days: int | None) 
         raise EvenfeedError(f"There are no articles in {', '.join(map(str, paths))}. Name their file too.")
     inputs = {
         "files": [(one.id, one.source.named_day) for one in delivered],
+        # The lake keeps the parsed logs, the gate's verdicts and the samples, and no step there looks at its code.
+        "code": source_code.digest(__name__, samples.__name__),
         "shared": [lake.stamp(table) for table in shared],
         "histories": [settings.lists.history_days, histories.reads_used(settings.samples.history)],
         **settings.model_dump(include={"timezone", "input", "columns"}),

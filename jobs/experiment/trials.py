@@ -1,15 +1,16 @@
-"""Ranking the test impressions with one variant and one seed. A training that has finished is never repeated."""
+"""Ranking the test impressions with one variant and one seed. A finished training serves until its inputs change."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from importlib import metadata
+from importlib import import_module, metadata
 from typing import Any
 
 import numpy as np
 
 from evenfeed.jobs import curves, fitting, measure, pool, progress, rankings, titles
 from evenfeed.jobs.arrays import MISSING, Catalogue, Impressions
+from evenfeed.jobs.experiment import source_code
 from evenfeed.jobs.experiment.logs import Logs
 from evenfeed.jobs.experiment.study import Variant
 from evenfeed.jobs.night import retrain
@@ -23,10 +24,12 @@ from evenfeed.lake.branches import Trial, branch
 from evenfeed.lake.schemas import TABLES
 from evenfeed.models import metrics
 from evenfeed.models.training import Run
+from evenfeed.models.zoo import NETWORKS
 
 log = logging.getLogger(__name__)
 
 _SHADED = 6
+_LIBRARIES = ("numpy", "sentence-transformers", "torch", "transformers")
 
 Arrays = dict[str, np.ndarray]
 Notes = dict[str, Any]
@@ -39,14 +42,28 @@ class Outcome:
     notes: Notes
 
 
-def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings) -> Outcome:
+def code_of(variant: Variant, settings: Settings) -> Notes:
+    """Identify the code that trains this variant: its networks, all that trains and scores them, and the libraries.
+
+    The networks are imported here, so that an edit made while the study runs changes neither them nor the result.
+    """
+    replayed = variant.ranker in (rankings.SERVED, rankings.UNBALANCED)
+    names = settings.train.models if replayed else [variant.ranker]
+    modules = [NETWORKS[name].network.partition(":")[0] for name in names if name in NETWORKS]
+    for module in modules:
+        import_module(module)
+    return {"source": source_code.digest(__name__, *modules), **{name: metadata.version(name) for name in _LIBRARIES}}
+
+
+def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings, code: Notes) -> Outcome:
+    """Rank and measure the test impressions. `code` is what `code_of` gave as the study began."""
     site, notes = replace(logs.site, settings=settings), Notes()
     if variant.ranker == rankings.RANDOM:
         ordered = rankings.plain(shown, rankings.random(shown, settings.seed))
     elif variant.ranker == rankings.POPULAR:
         ordered = rankings.plain(shown, rankings.popular(shown, pool.popularity(site, logs.night)))
     elif variant.ranker in (rankings.SERVED, rankings.UNBALANCED):
-        every = settings.model_dump(exclude={"spark", "airflow", "retention"})
+        every = settings.model_dump(exclude={"spark", "airflow", "retention"}) | {"code": code}
         arrays, notes = _once(logs, site, every, lambda trial: _replay(logs, site, trial), variant)
         if notes["fallback"]:
             log.warning(
@@ -56,7 +73,7 @@ def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings) ->
         ordered = rankings.balanced(settings, shown, rankings.plain(shown, arrays["score"]), strength)
     else:
         own = settings.model_dump(include={"seed", "samples", "train"}, exclude={"train": {"models", "warm_start"}})
-        own |= {"name": variant.ranker, "network": asdict(settings.network(variant.ranker))}
+        own |= {"name": variant.ranker, "network": asdict(settings.network(variant.ranker)), "code": code}
         arrays, notes = _once(logs, site, own, lambda trial: _train(logs, site, variant.ranker, trial), variant)
         ordered = rankings.plain(shown, arrays["score"])
     if variant.strength:
@@ -78,7 +95,7 @@ def _once(
     logs: Logs, site: Workspace, inputs: Notes, work: Callable[[Trial], tuple[Arrays, Notes]], variant: Variant
 ) -> tuple[Arrays, Notes]:
     """The trial is known by all that shapes its scores, so studies share those that they have in common."""
-    known_by = {"days": [logs.learning, logs.testing], "evenfeed": metadata.version("evenfeed"), **inputs}
+    known_by = {"days": [logs.learning, logs.testing], **inputs}
     trial = Trial(site.lake, known_by | {"titles": fitting.title_sources(site)})
     with site.lake.lock("trial"):
         if found := trial.load():
