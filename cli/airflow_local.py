@@ -3,9 +3,11 @@
 import base64
 import json
 import os
+import re
 import secrets
 import socket
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
@@ -26,6 +28,12 @@ HOST = "127.0.0.1"
 _AIRFLOW = [sys.executable, "-m", "airflow"]
 _START_SECONDS = 300
 _JVM = "jvm.json"
+# Airflow writes its folder into these at its first start. The log folders are no evidence: people do move those.
+_FIRST_FOLDER = [
+    re.compile(rb"^dags_folder *= *(/.*)/airflow/dags\s*$", re.MULTILINE),
+    re.compile(rb"^plugins_folder *= *(/.*)/airflow/plugins\s*$", re.MULTILINE),
+    re.compile(rb"^sql_alchemy_conn *= *sqlite:///(/.*)/airflow/airflow\.db\s*$", re.MULTILINE),
+]
 
 
 @contextmanager
@@ -43,6 +51,7 @@ def running(
             raise EvenfeedError(f"Airflow is already running for {workspace.home}. Stop it first.") from None
         if (free := free_port(port)) is None:
             raise EvenfeedError(f"Port {port} is in use, or needs privileges. Name another with --port.")
+        _follow_workspace(folder / "airflow.cfg", workspace.home)
         api = Api(f"http://{HOST}:{free}", _secrets(folder / "passwords.json", USER)[USER])
         processes = stack.enter_context(supervised(folder, _environment(workspace, overrides, free, database)))
         started = datetime.now(UTC)
@@ -87,6 +96,26 @@ def _secrets(path: Path, *names: str) -> dict[str, str]:
         made = {name: base64.urlsafe_b64encode(secrets.token_bytes(sizes.get(name, 64))).decode() for name in names}
         files.write_text(path, json.dumps(made) + "\n", mode=0o600)
     return json.loads(path.read_text(encoding="utf-8"))
+
+
+def _follow_workspace(config: Path, home: Path) -> None:
+    """Point each path that `config` has inside the workspace's former folder at `home`. All else stays as it is."""
+    if not config.exists():
+        return
+    text = config.read_bytes()
+    former, current = _former_home(text), os.fsencode(home).replace(b"%", b"%%")
+    if former is None or former == current:
+        return
+    # A path stands alone, in a list, in quotes or in a URL. `/srv/site-2` and `/mnt/srv/site` are not in `/srv/site`.
+    path = re.compile(rb"""(?:(?<=[\s=,"'])|(?<=://)|(?<=:///))""" + re.escape(former) + rb"""(?=[/,"']|\s*$)""", re.M)
+    with files.replacing(config, 0o600) as draft:
+        draft.write_bytes(path.sub(lambda _: current, text))
+
+
+def _former_home(text: bytes) -> bytes | None:
+    """Return the workspace that Airflow wrote this file for. Two options must agree, since one may be set by hand."""
+    homes = Counter(found[1] for pattern in _FIRST_FOLDER if (found := pattern.search(text)))
+    return next((home for home, count in homes.items() if count > 1), None)
 
 
 def _environment(workspace: Workspace, overrides: Sequence[str], port: int, database: str | None) -> dict[str, str]:
