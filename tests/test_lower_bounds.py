@@ -58,6 +58,8 @@ def test_the_product_works_on_the_lower_bounds(tmp_path):
         pytest.skip(f"needs Python {oldest}: the oldest releases have no builds for later ones")
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment["JAVA_HOME"] = str(java_home())
+    # On a busy machine PyTorch's threads spin waiting for each other, which makes these tiny trainings take minutes.
+    environment["OMP_NUM_THREADS"] = "1"
 
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)

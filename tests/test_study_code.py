@@ -9,6 +9,7 @@ from importlib.resources import files
 from itertools import pairwise
 
 import pytest
+from live_airflow import EVENFEED
 from support import FLAGS
 
 from evenfeed.jobs.simulate import simulate
@@ -55,8 +56,8 @@ def append(path, text):
     path.write_text(path.read_text(encoding="utf-8") + text, encoding="utf-8")
 
 
-def python(source, code, *arguments):
-    command, environment = [sys.executable, "-c", code, *map(str, arguments)], os.environ | {"PYTHONPATH": str(source)}
+def python(source, *arguments):
+    command, environment = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONPATH": str(source)}
     done = subprocess.run(command, env=environment, cwd=source, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done
@@ -75,7 +76,7 @@ def test_an_edit_reaches_the_rankers_that_run_that_code_and_no_others(source):
         "evenfeed/jobs/experiment/charts.py": set(),
     }
     steps = [(path, "\nEDITED = 1\n") for path in edits] + [("mine/parts.py", "\n# Only a comment\n")]
-    found = [json.loads(line) for line in python(source, EDITING, json.dumps(steps)).stdout.splitlines()]
+    found = [json.loads(line) for line in python(source, "-c", EDITING, json.dumps(steps)).stdout.splitlines()]
     changed = [{name for name in new if new[name] != old[name]} for old, new in pairwise(found)]
     assert changed == [*edits.values(), set()]
 
@@ -87,7 +88,7 @@ def test_a_study_trains_again_after_an_edit_to_a_users_model_or_to_sampling(sour
     arguments = ["experiment", file, tmp_path / "logs", "--seeds", 1, "--home", tmp_path / "site", "--format", "json"]
 
     def study():
-        return python(source, "from evenfeed.cli.main import main; main()", *arguments, *FLAGS)
+        return python(source, EVENFEED, *arguments, *FLAGS)
 
     first, again = study(), study()
     assert "Training Mine" in first.stderr and "Training Mine" not in again.stderr and again.stdout == first.stdout
