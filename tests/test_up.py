@@ -17,10 +17,12 @@ from live_airflow import finish, hosts, listening, runs, up, wait_for
 from playwright.sync_api import sync_playwright
 from py4j.java_gateway import GatewayParameters, JavaGateway
 from py4j.protocol import Py4JError
+from saved import exported
 from support import cli
 
 from evenfeed.cli.airflow_api import DAGS, USER
 from evenfeed.jobs import export
+from evenfeed.jobs.workspace import Workspace
 
 
 @contextmanager
@@ -96,6 +98,13 @@ def story(tmp_path_factory):
         }
         blocked = seen.runs["ingest"][1]["dag_run_id"]
         seen.gate_log = str(api.get(f"dags/evenfeed_ingest/dagRuns/{blocked}/taskInstances/quality_gate/logs/1"))
+
+        seen.published = shutil.copytree(site.lake.root, folder / "before the takedown/lake").parent
+        assert cli("block", exported(site)["__fallback__"]["items"][0], "--home", site.home).code == 0
+        finish(api, scored=4, seconds=120)
+        seen.takedown = api.tasks(runs(api, "score")[-1])
+        events = api.get("assets/events", order_by="timestamp", limit=100)["asset_events"]
+        seen.deliveries = [event["extra"] for event in events if event["name"] == "evenfeed_lists"]
         seen.dags = {dag["dag_id"]: dag["is_paused"] for dag in api.get("dags")["dags"]}
         seen.index, seen.report = read_report_in_browser(api, DAYS[2])
         paths = ["/evenfeed/", "/evenfeed/index.html", f"/evenfeed/{DAYS[2]}.html", "/api/v2/dags"]
@@ -129,7 +138,14 @@ def test_lists_go_out_on_all_three_nights(story):
 
 def test_the_red_gate_logs_the_expectation_its_value_and_its_threshold(story):
     assert story.runs["ingest"][1]["tasks"]["quality_gate"] == "failed"
-    assert "reject_share is 0." in story.gate_log and "expected at most 0.05" in story.gate_log
+    assert "of the lines were rejected; at most 5% allowed (quality.max_reject_share)" in story.gate_log
+    assert "error_detail" not in story.gate_log and "Traceback" not in story.gate_log
+
+
+def test_a_takedown_reaches_the_delivery_dag(story):
+    assert story.takedown == {"publish_lists": "success", "report": "skipped", "check_fresh": "skipped"}
+    assert len({extra["sha256"] for extra in story.deliveries}) == len(story.deliveries) == 4
+    assert story.deliveries[-1] == export.current(story.site) | {"night": str(DAYS[2])}
 
 
 def test_task_logs_are_free_of_library_chatter(story):
@@ -142,7 +158,7 @@ def test_task_logs_are_free_of_library_chatter(story):
 def test_the_tables_are_those_of_evenfeed_run(story, spark, tmp_path):
     plain = new_site(tmp_path / "plain")
     assert cli("run", story.site.landing, "--home", plain.home).code == 0
-    assert differences(story.site, plain) == {}
+    assert differences(Workspace.open(story.published), plain) == {}
 
 
 def test_a_browser_triggers_a_run_and_opens_a_report(story):

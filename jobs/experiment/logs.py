@@ -16,6 +16,7 @@ from evenfeed.jobs.experiment import source_code
 from evenfeed.jobs.ingest import exposures, histories, staging
 from evenfeed.jobs.ingest.job import data_files
 from evenfeed.jobs.ingest.staging import Delivery
+from evenfeed.jobs.ingest.untrusted_reads import rebuild_histories
 from evenfeed.jobs.split import between, split
 from evenfeed.jobs.workspace import ONE_DAY, Workspace
 from evenfeed.lake import files
@@ -75,6 +76,8 @@ def prepare(workspace: Workspace, paths: Sequence[Path], test_days: int | None) 
         if not one.passed:
             log.warning("%s is left out, because the gate blocks it: %s", one.day, "; ".join(one.failures))
     passed = [one.day for one in verdicts if one.passed]
+    for day in (one.day for one in verdicts if not one.passed):
+        rebuild_histories(site, day)
     learning, testing = [day for day in passed if day < first_tested], [day for day in passed if day >= first_tested]
     tested = between(
         site, testing, site.end_of(first_tested - 2 * ONE_DAY), site.end_of(max(days, default=first_tested))
