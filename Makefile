@@ -15,13 +15,10 @@ test: java
 test-slow: java
 	$(BIN)/pytest -m slow
 
-# mypy cannot follow setuptools' package-dir, so it reads the packages through a folder of links.
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	mkdir -p build/typed/evenfeed
-	for package in api cli dags jobs lake models sql; do ln -sfn ../../../$$package build/typed/evenfeed/$$package; done
-	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p evenfeed
+	$(BIN)/mypy
 
 bench: java
 	$(BIN)/python -m benchmarks $(if $(MIND),--mind "$(MIND)") $(BENCH)

@@ -13,15 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenfeed.cli.output import show
-from evenfeed.jobs import catalogue, gate, measure, pool, titles
-from evenfeed.jobs.arrays import BY_TIME, Impressions, codes, numbers
-from evenfeed.jobs.backtest import backtest
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.data import catalogue, titles
+from evenfeed.jobs.data.arrays import BY_TIME, Impressions, codes, numbers
+from evenfeed.jobs.evaluation import measure
+from evenfeed.jobs.evaluation.backtest import backtest
+from evenfeed.jobs.evaluation.measure import Figures
 from evenfeed.jobs.ingest.job import ingest
-from evenfeed.jobs.measure import Figures
-from evenfeed.jobs.night import retrain
-from evenfeed.jobs.ranker import Ranker, blend
-from evenfeed.jobs.samples import build_samples
-from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.quality import gate
+from evenfeed.jobs.ranking import pool
+from evenfeed.jobs.ranking.relevance import Ranker, blend
+from evenfeed.jobs.schedule.night import retrain
+from evenfeed.jobs.training.samples import build_samples
 from evenfeed.lake.branches import branch
 from evenfeed.lake.schemas import TABLES
 from evenfeed.models.metrics import summarise

@@ -10,10 +10,10 @@ from benchmarks.logs import BUILD
 from benchmarks.scale import command_seconds
 from benchmarks.training import both
 from evenfeed.cli.output import show
+from evenfeed.jobs.config.workspace import Workspace, create
 from evenfeed.jobs.ingest.job import ingest
-from evenfeed.jobs.night import run_due
+from evenfeed.jobs.schedule.night import run_due
 from evenfeed.jobs.simulate import simulate
-from evenfeed.jobs.workspace import Workspace, create
 
 _NIGHTS = (15, 60)
 _BRIEFLY = ["train.title_encoder=words", "train.word_vectors=none", *both("epochs=1", "pretraining_epochs=0")]

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.scale import command_seconds
-from evenfeed.jobs.workspace import SETTINGS_FILE, Workspace
+from evenfeed.jobs.config.workspace import SETTINGS_FILE, Workspace
 
 
 def main() -> None:

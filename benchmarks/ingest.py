@@ -7,9 +7,9 @@ from pathlib import Path
 import duckdb
 
 from benchmarks.logs import BUILD, Logs, Row, seconds
-from evenfeed.jobs import spark
+from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.ingest.job import ingest
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.runtime import spark
 
 _PARSE = r"""
     WITH lines AS (

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.simulate import simulate
-from evenfeed.jobs.workspace import Workspace
 
 BUILD = Path("build/bench").absolute()
 SHAPES = {

@@ -20,10 +20,10 @@ import psutil
 from benchmarks.logs import BUILD, SHAPES, Logs
 from evenfeed.cli import airflow_local, airflow_night
 from evenfeed.cli.output import show
-from evenfeed.jobs import gate
+from evenfeed.jobs.config.workspace import Workspace, create
 from evenfeed.jobs.ingest.job import ingest
-from evenfeed.jobs.night import run_night
-from evenfeed.jobs.workspace import Workspace, create
+from evenfeed.jobs.quality import gate
+from evenfeed.jobs.schedule.night import run_night
 from evenfeed.lake import steps
 from evenfeed.sql import named
 

@@ -12,14 +12,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from benchmarks.logs import Logs, Row, seconds
-from evenfeed.jobs import catalogue, gate, lists, pool, spark
-from evenfeed.jobs.arrays import Catalogue
-from evenfeed.jobs.night import retrain
-from evenfeed.jobs.ranker import Ranker
-from evenfeed.jobs.score import rank, with_mood
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.data.arrays import Catalogue
+from evenfeed.jobs.publishing import workers
+from evenfeed.jobs.publishing.job import rank, with_mood
+from evenfeed.jobs.quality import gate
+from evenfeed.jobs.ranking import pool
+from evenfeed.jobs.ranking.relevance import Ranker
+from evenfeed.jobs.runtime import spark
+from evenfeed.jobs.schedule.night import retrain
 from evenfeed.lake.schemas import IDS, TEXT
-from evenfeed.models.precision import product
+from evenfeed.models.kernels.precision import product
 
 _READERS, _ARTICLES, _BLOCKS = 200_000, 5000, (256, 512, 1024, 2048)
 _BRIEFLY = ["train.window_days=1", "train.max_clicks=5000", "lists.pool_hours=1000"] + [
@@ -54,7 +58,7 @@ def scoring(logs: Logs) -> Iterator[Row]:
     version = _champion(site, day)
     ranker, articles, counts = Ranker.of(site, version), catalogue.articles(site, day), pool.popularity(site, day)
     recent, readers = pool.pool(site, day, articles, counts).slice(0, _ARTICLES), _readers(site, articles)
-    needed = lists.needed_articles(articles, recent, readers)
+    needed = workers.needed_articles(articles, recent, readers)
     known = Catalogue(needed)
     primed = ranker.prime(site, known, day, counts)
 
@@ -62,7 +66,7 @@ def scoring(logs: Logs) -> Iterator[Row]:
         pq.write_table(readers, folder / "readers.parquet", row_group_size=20_000)
         active = spark.read_staged(site, folder / "readers.parquet", readers.schema)
         active = spark.checkpoint(with_mood(active, articles, folder), folder / "readers")  # as the step does
-        plan = lists.Plan(folder, site.settings, 0.4, version, site.registry.folder(version))
+        plan = workers.Plan(folder, site.settings, 0.4, version, site.registry.folder(version))
 
         def ours() -> None:
             plan.save(needed, recent, ranker.prime(site, known, day, counts))

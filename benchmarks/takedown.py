@@ -15,8 +15,8 @@ import pyarrow.parquet as pq
 from benchmarks.logs import BUILD
 from benchmarks.scale import command_seconds
 from evenfeed.cli.output import show
-from evenfeed.jobs.export import export
-from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.publishing.export import export
 from evenfeed.lake import steps
 
 NIGHT, K, SPARES, POOL = date(2025, 3, 5), 10, 5, 5000

@@ -10,12 +10,14 @@ import pyarrow as pa
 
 from benchmarks import peer
 from benchmarks.logs import Logs, Row, seconds
-from evenfeed.jobs import catalogue, measure, spark
-from evenfeed.jobs.arrays import Impressions
-from evenfeed.jobs.fitting import Prepared, prepare, slates
-from evenfeed.jobs.samples import draw
-from evenfeed.jobs.workspace import Workspace
-from evenfeed.models.training import Run, batch_size, fit
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.data.arrays import Impressions
+from evenfeed.jobs.evaluation import measure
+from evenfeed.jobs.runtime import spark
+from evenfeed.jobs.training.one_network import Prepared, prepare, slates
+from evenfeed.jobs.training.samples import draw
+from evenfeed.models.epochs import Run, batch_size, fit
 
 WORD_LEVEL = [
     *("train.title_encoder=words", "train.word_vectors=none"),

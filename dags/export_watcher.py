@@ -7,8 +7,8 @@ from typing import Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
-from evenfeed.jobs import export
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.publishing import export
 
 _POLL_SECONDS = 3
 

@@ -4,8 +4,8 @@ import json
 import os
 from pathlib import Path
 
-from evenfeed.jobs.settings import Settings
-from evenfeed.jobs.workspace import Workspace, read_settings
+from evenfeed.jobs.config.settings import Settings
+from evenfeed.jobs.config.workspace import Workspace, read_settings
 from evenfeed.lake.errors import EvenfeedError
 
 

@@ -25,7 +25,8 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from evenfeed.dags import wiring
 from evenfeed.dags.home import site_settings
-from evenfeed.jobs import landing, night, retraining
+from evenfeed.jobs.ingest import landing
+from evenfeed.jobs.schedule import night, states
 
 settings = site_settings()
 heavy = timedelta(hours=settings.airflow.task_hours)
@@ -61,11 +62,11 @@ def quality_gate() -> None:
 @task(execution_timeout=heavy, max_active_tis_per_dag=1, outlets=[wiring.SAMPLES])
 @wiring.plainly
 def samples() -> None:
-    from evenfeed.jobs.samples import build_samples
+    from evenfeed.jobs.training.samples import build_samples
 
     site, day = wiring.this_night()
     build_samples(site, day)
-    if not retraining.is_due(site, day):
+    if not states.is_due(site, day):
         raise AirflowSkipException(f"The samples are up to date. The night of {day}, or a later one, has retrained.")
     wiring.announce(wiring.SAMPLES, day=str(day), backfill=wiring.run_type() == "backfill")
 

@@ -23,7 +23,8 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from evenfeed.dags import wiring
 from evenfeed.dags.home import site_settings, workspace
-from evenfeed.jobs import gate, night, retraining
+from evenfeed.jobs.quality import gate
+from evenfeed.jobs.schedule import night, states
 
 settings = site_settings()
 options = settings.airflow
@@ -45,8 +46,8 @@ def pick_night() -> PokeReturnValue:
     backfill = any(extra.get("backfill") for extra in wiring.events())
     if backfill and ingest_is_busy():
         return PokeReturnValue(is_done=False)
-    day = (backfill and retraining.newest_due(site, since=day)) or day
-    if not (wiring.was_asked_for() or retraining.is_due(site, day)):
+    day = (backfill and states.newest_due(site, since=day)) or day
+    if not (wiring.was_asked_for() or states.is_due(site, day)):
         raise AirflowSkipException(f"The night of {day}, or a later one, has retrained.")
     gate.require_checked(site, day).require()
     return PokeReturnValue(is_done=True, xcom_value=str(day))
@@ -55,7 +56,7 @@ def pick_night() -> PokeReturnValue:
 @task(retries=1, execution_timeout=timedelta(hours=options.train_hours), **on_gpu)
 @wiring.plainly
 def train(day: str, name: str) -> str | None:
-    from evenfeed.jobs.train import train
+    from evenfeed.jobs.training.job import train
 
     return train(workspace(), date.fromisoformat(day), name)
 
@@ -63,7 +64,7 @@ def train(day: str, name: str) -> str | None:
 @task(execution_timeout=timedelta(hours=options.task_hours), **on_gpu)
 @wiring.plainly
 def promote(day: str) -> str | None:
-    from evenfeed.jobs.promote import promote
+    from evenfeed.jobs.promotion.job import promote
 
     return promote(workspace(), date.fromisoformat(day))
 

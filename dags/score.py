@@ -22,8 +22,9 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from evenfeed.dags import wiring
 from evenfeed.dags.home import site_settings, workspace
-from evenfeed.jobs import export, night, schedule
-from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.publishing import export
+from evenfeed.jobs.schedule import calendar, night
 
 settings = site_settings()
 heavy = timedelta(hours=settings.airflow.task_hours)
@@ -63,7 +64,7 @@ def report() -> str:
 @task(retries=0, trigger_rule=TriggerRule.ALL_DONE)
 @wiring.plainly
 def check_fresh() -> str:
-    return str(schedule.require_fresh(*night_to_look_at()))
+    return str(calendar.require_fresh(*night_to_look_at()))
 
 
 with DAG(

@@ -21,9 +21,9 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from evenfeed.dags.export_watcher import ExportChanged
 from evenfeed.dags.home import home, workspace
-from evenfeed.jobs import schedule
-from evenfeed.jobs.settings import Settings
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.config.settings import Settings
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.schedule import calendar
 from evenfeed.lake.errors import EvenfeedError
 
 # Importing it would put two hundred lines in a task's log, ahead of the gate's verdict.
@@ -121,15 +121,15 @@ def this_night() -> tuple[Workspace, date]:
     if named:
         return site, date.fromisoformat(named)
     # Scoring with no day is for publishing again, and must not start a night whose logs are still to be read.
-    again = run.dag_id == "evenfeed_score" and not schedule.dated_night(site, run.logical_date, run.run_after)
-    latest = schedule.latest_night(site, run.run_after) if again else None
-    return site, latest or schedule.night_of(site, run.logical_date, run.run_after)
+    again = run.dag_id == "evenfeed_score" and not calendar.dated_night(site, run.logical_date, run.run_after)
+    latest = calendar.latest_night(site, run.run_after) if again else None
+    return site, latest or calendar.night_of(site, run.logical_date, run.run_after)
 
 
 def live_night() -> tuple[Workspace, date]:
     """This night, if a site expects lists from it. Otherwise the task is skipped, or fails if a person asked."""
     site, day = this_night()
-    if not schedule.is_live(site, day, datetime.now(UTC)):
+    if not calendar.is_live(site, day, datetime.now(UTC)):
         stop = EvenfeedError if run_type() == "manual" else AirflowSkipException
         raise stop(f"There are no logs for or just before {day}. Deliver them to {site.landing}, or name another day.")
     return site, day

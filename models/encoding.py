@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 from evenfeed.models.errors import ModelError
 from evenfeed.models.hub import MODULES, POOLING, ModelFiles
-from evenfeed.models.precision import has_bfloat16
+from evenfeed.models.kernels.precision import has_bfloat16
 from evenfeed.models.sentences import ALTERNATIVES, LONGEST, Encoder, prompt, settings
 
 # Every batch has this many titles of one length. Nothing is padded, and the arithmetic for a title is the same

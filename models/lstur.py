@@ -8,12 +8,12 @@ from dataclasses import replace
 from torch import nn
 
 from evenfeed.models.config import LsturConfig
+from evenfeed.models.kernels.pooling import ConvolutionPool, LstmPool, Pool
+from evenfeed.models.kernels.precision import Linear
+from evenfeed.models.kernels.recurrence import Gru, Lstm
 from evenfeed.models.network import Network
 from evenfeed.models.news import SentenceTitles, Sizes, Views, WithTopics, WordTitles
-from evenfeed.models.pools import ConvolutionPool, LstmPool, Pool
-from evenfeed.models.precision import Linear
 from evenfeed.models.reader import Anchored, History, LongAndShort, ShortTerm
-from evenfeed.models.recurrence import Gru, Lstm
 
 
 def lstur_ini(config: LsturConfig, sizes: Sizes) -> Network:

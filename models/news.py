@@ -9,9 +9,9 @@ from torch.nn import functional as F
 
 from evenfeed.models.config import LsturConfig, NetworkConfig
 from evenfeed.models.data import Articles
+from evenfeed.models.kernels.pooling import Pool
+from evenfeed.models.kernels.precision import Linear
 from evenfeed.models.layers import Dropout, lookup_table, tensor
-from evenfeed.models.pools import Pool
-from evenfeed.models.precision import Linear
 from evenfeed.models.ragged import Ragged
 
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from evenfeed.models import distributed
 from evenfeed.models.data import UNKNOWN, Articles, Readers
+from evenfeed.models.kernels.precision import product
 from evenfeed.models.layers import tensor
 from evenfeed.models.network import Network
-from evenfeed.models.precision import product
 from evenfeed.models.ragged import Ragged
 
 READERS_A_BATCH = 128

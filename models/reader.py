@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evenfeed.models.data import UNKNOWN, Readers
+from evenfeed.models.kernels.pooling import Pool
+from evenfeed.models.kernels.recurrence import Gru, Lstm
 from evenfeed.models.layers import lookup_table, tensor
-from evenfeed.models.pools import Pool
-from evenfeed.models.recurrence import Gru, Lstm
 
 # Scores are this many times a cosine. Chosen with the pre-training loss, whose temperature it is.
 _COSINE_SCALE = 5.0

@@ -2,7 +2,7 @@
 # Make sure that Evenfeed finds Java 17 or later: the machine's own, a system package, or conda-forge's in .venv.
 set -u
 
-found() { .venv/bin/python -c 'from evenfeed.jobs.java import java_home; java_home()' 2>/dev/null; }
+found() { .venv/bin/python -c 'from evenfeed.jobs.runtime.java import java_home; java_home()' 2>/dev/null; }
 has() { command -v "$1" >/dev/null; }
 
 found && exit 0

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 
 from support import SMALL, rows
 
+from evenfeed.jobs.config.workspace import Workspace, create
 from evenfeed.jobs.simulate import simulate
-from evenfeed.jobs.workspace import Workspace, create
 from evenfeed.lake.schemas import TABLES
 
 DAYS = [date(2025, 3, 3) + timedelta(days=number) for number in range(5)]

@@ -6,9 +6,9 @@ from hypothesis import settings
 from playwright.sync_api import sync_playwright
 from support import DAYS, FLAGS, HOSTILE, SMALL, article, cli, write
 
-from evenfeed.jobs import spark as spark_jobs
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.runtime import spark as spark_jobs
 from evenfeed.jobs.simulate import simulate
-from evenfeed.jobs.workspace import Workspace
 
 # No test may depend on the machine's zone or on the caller's workspace.
 os.environ["TZ"] = "Pacific/Auckland"

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from support import SMALL, write
 
+from evenfeed.jobs.config.workspace import Workspace, create
 from evenfeed.jobs.ingest.job import ingest
-from evenfeed.jobs.night import run_due
+from evenfeed.jobs.schedule.night import run_due
 from evenfeed.jobs.simulate import simulate
-from evenfeed.jobs.workspace import Workspace, create
 from evenfeed.lake.store import FORMAT_VERSION
 
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -5,10 +5,10 @@ import math
 import torch
 from torch.nn import functional as F
 
+from evenfeed.models.kernels.pooling import ConvolutionPool, LstmPool, SelfAttentionPool
+from evenfeed.models.kernels.recurrence import Gru, Lstm
 from evenfeed.models.news import Views, WithTopics, WordTitles
-from evenfeed.models.pools import ConvolutionPool, LstmPool, SelfAttentionPool
 from evenfeed.models.reader import Anchored, ShortTerm
-from evenfeed.models.recurrence import Gru, Lstm
 from evenfeed.models.sentirec import SentiRec
 
 

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from make_fixture import FIXTURES
 from support import write
 
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.lake.schemas import TABLES, TIME
 from evenfeed.lake.store import FORMAT_VERSION
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from evenfeed.cli.airflow_local import HOST, free_port
-from evenfeed.jobs.java import java_home
+from evenfeed.jobs.runtime.java import java_home
 
 DOCKER = Path(__file__).parents[1] / "docker"
 START = str(DOCKER / "start.sh")

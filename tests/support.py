@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 from evenfeed.cli.main import main
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.sql import views
 
 SMALL = [

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from evenfeed.jobs import progress
-from evenfeed.jobs.arrays import Impressions
+from evenfeed.jobs.config.settings import Settings
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.data.arrays import Impressions
 from evenfeed.jobs.experiment import charts, logs, trials
 from evenfeed.jobs.experiment.results import Results
 from evenfeed.jobs.experiment.study import Study, Variant
 from evenfeed.jobs.report.pages import render
-from evenfeed.jobs.settings import Settings
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.runtime import progress
 from evenfeed.lake import files
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.models.config import PAPER

@@ -10,15 +10,18 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from evenfeed.jobs import catalogue, gate, samples
-from evenfeed.jobs.aside import ingest_aside
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.experiment import source_code
-from evenfeed.jobs.ingest import exposures, histories, staging
+from evenfeed.jobs.ingest.formats import staging
+from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.job import data_files
-from evenfeed.jobs.ingest.staging import Delivery
-from evenfeed.jobs.ingest.untrusted_reads import rebuild_histories
-from evenfeed.jobs.split import between, split
-from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.ingest.merge import exposures, histories
+from evenfeed.jobs.ingest.side_lake import ingest_aside
+from evenfeed.jobs.quality import gate
+from evenfeed.jobs.quality.untrusted_reads import rebuild_histories
+from evenfeed.jobs.training import samples
+from evenfeed.jobs.training.split import between, split
 from evenfeed.lake import files
 from evenfeed.lake.errors import EvenfeedError
 

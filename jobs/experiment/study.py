@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
-from evenfeed.jobs import settings_file
-from evenfeed.jobs.settings import Section
+from evenfeed.jobs.config import settings_file
+from evenfeed.jobs.config.settings import Section
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.models.zoo import NETWORKS
 

@@ -8,22 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from evenfeed.jobs import curves, fitting, measure, pool, progress, rankings, titles
-from evenfeed.jobs.arrays import MISSING, Catalogue, Impressions
+from evenfeed.jobs.config.settings import Settings
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.data import titles
+from evenfeed.jobs.data.arrays import MISSING, Catalogue, Impressions
+from evenfeed.jobs.evaluation import measure
 from evenfeed.jobs.experiment import source_code
 from evenfeed.jobs.experiment.logs import Logs
 from evenfeed.jobs.experiment.study import Variant
-from evenfeed.jobs.night import retrain
-from evenfeed.jobs.ordering import Ordered
-from evenfeed.jobs.ranker import Ranker
-from evenfeed.jobs.samples import build_samples
-from evenfeed.jobs.settings import Settings
-from evenfeed.jobs.split import split
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.ranking import curves, policy, pool
+from evenfeed.jobs.ranking.balancing import Ordered
+from evenfeed.jobs.ranking.relevance import Ranker
+from evenfeed.jobs.runtime import progress
+from evenfeed.jobs.schedule.night import retrain
+from evenfeed.jobs.training import one_network
+from evenfeed.jobs.training.samples import build_samples
+from evenfeed.jobs.training.split import split
 from evenfeed.lake.branches import Trial, branch
 from evenfeed.lake.schemas import TABLES
 from evenfeed.models import metrics
-from evenfeed.models.training import Run
+from evenfeed.models.epochs import Run
 from evenfeed.models.zoo import NETWORKS
 
 log = logging.getLogger(__name__)
@@ -47,7 +51,7 @@ def code_of(variant: Variant, settings: Settings) -> Notes:
 
     The networks are imported here, so that an edit made while the study runs changes neither them nor the result.
     """
-    replayed = variant.ranker in (rankings.SERVED, rankings.UNBALANCED)
+    replayed = variant.ranker in (policy.SERVED, policy.UNBALANCED)
     names = settings.train.models if replayed else [variant.ranker]
     modules = [NETWORKS[name].network.partition(":")[0] for name in names if name in NETWORKS]
     for module in modules:
@@ -58,26 +62,26 @@ def code_of(variant: Variant, settings: Settings) -> Notes:
 def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings, code: Notes) -> Outcome:
     """Rank and measure the test impressions. `code` is what `code_of` gave as the study began."""
     site, notes = replace(logs.site, settings=settings), Notes()
-    if variant.ranker == rankings.RANDOM:
-        ordered = rankings.plain(shown, rankings.random(shown, settings.seed))
-    elif variant.ranker == rankings.POPULAR:
-        ordered = rankings.plain(shown, rankings.popular(shown, pool.popularity(site, logs.night)))
-    elif variant.ranker in (rankings.SERVED, rankings.UNBALANCED):
+    if variant.ranker == policy.RANDOM:
+        ordered = policy.plain(shown, policy.random(shown, settings.seed))
+    elif variant.ranker == policy.POPULAR:
+        ordered = policy.plain(shown, policy.popular(shown, pool.popularity(site, logs.night)))
+    elif variant.ranker in (policy.SERVED, policy.UNBALANCED):
         every = settings.model_dump(exclude={"spark", "airflow", "retention"}) | {"code": code}
         arrays, notes = _once(logs, site, every, lambda trial: _replay(logs, site, trial), variant)
         if notes["fallback"]:
             log.warning(
                 "%s: no model was promoted with seed %d, so it ranks by popularity", variant.name, settings.seed
             )
-        strength = notes["strength"] if variant.ranker == rankings.SERVED else 0.0
-        ordered = rankings.balanced(settings, shown, rankings.plain(shown, arrays["score"]), strength)
+        strength = notes["strength"] if variant.ranker == policy.SERVED else 0.0
+        ordered = policy.balanced(settings, shown, policy.plain(shown, arrays["score"]), strength)
     else:
         own = settings.model_dump(include={"seed", "samples", "train"}, exclude={"train": {"models", "warm_start"}})
         own |= {"name": variant.ranker, "network": asdict(settings.network(variant.ranker)), "code": code}
         arrays, notes = _once(logs, site, own, lambda trial: _train(logs, site, variant.ranker, trial), variant)
-        ordered = rankings.plain(shown, arrays["score"])
+        ordered = policy.plain(shown, arrays["score"])
     if variant.strength:
-        ordered = rankings.balanced(settings, shown, ordered, variant.strength)
+        ordered = policy.balanced(settings, shown, ordered, variant.strength)
     figures = same_mood(shown, ordered) if variant.same_mood else measure.figures(shown, ordered.score, ordered.rank)
     return Outcome(figures, notes)
 
@@ -96,7 +100,7 @@ def _once(
 ) -> tuple[Arrays, Notes]:
     """The trial is known by all that shapes its scores, so studies share those that they have in common."""
     known_by = {"days": [logs.learning, logs.testing], **inputs}
-    trial = Trial(site.lake, known_by | {"titles": fitting.title_sources(site)})
+    trial = Trial(site.lake, known_by | {"titles": one_network.title_sources(site)})
     with site.lake.lock("trial"):
         if found := trial.load():
             return found
@@ -116,7 +120,7 @@ def _train(logs: Logs, site: Workspace, name: str, trial: Trial) -> tuple[Arrays
     build_samples(site, logs.night)
     parts = split(site, logs.night, holdouts=1)
     assert parts
-    model, card = fitting.fit_network(
+    model, card = one_network.fit_network(
         site, name, parts, logs.articles, None, Run(site.settings.seed, progress.track, trial.folder)
     )
     shown = _tested(logs, site)
@@ -128,7 +132,7 @@ def _train(logs: Logs, site: Workspace, name: str, trial: Trial) -> tuple[Arrays
         "epochs": len(card["epochs"]),
         "shading": model.shading(headlines)[MISSING + 1 :],
     }
-    return {"score": model.network.score(fitting.slates(site, model, shown)).values}, notes
+    return {"score": model.network.score(one_network.slates(site, model, shown)).values}, notes
 
 
 def _replay(logs: Logs, site: Workspace, trial: Trial) -> tuple[Arrays, Notes]:
@@ -140,7 +144,7 @@ def _replay(logs: Logs, site: Workspace, trial: Trial) -> tuple[Arrays, Notes]:
     if champion := site.registry.champion(logs.night):
         ranker = Ranker.of(site, champion)
         signals = ranker.prime(site, shown.catalogue, logs.night, counts).signals(shown)
-        scores = rankings.relevance(shown, counts, ranker, signals)
+        scores = policy.relevance(shown, counts, ranker, signals)
     else:
-        scores = rankings.popular(shown, counts)
+        scores = policy.popular(shown, counts)
     return {"score": scores}, {"fallback": not champion, "strength": curves.strength_of(site, champion, logs.night)}

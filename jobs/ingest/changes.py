@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from evenfeed.jobs.ingest import sources, staging
-from evenfeed.jobs.ingest.day_paths import path_day
-from evenfeed.jobs.ingest.ledger import NO_LINES, Row
-from evenfeed.jobs.ingest.staging import Delivery
-from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.ingest.formats import sources, staging
+from evenfeed.jobs.ingest.formats.day_paths import path_day
+from evenfeed.jobs.ingest.formats.staging import Delivery
+from evenfeed.jobs.ingest.merge.ledger import NO_LINES, Row
 from evenfeed.lake.errors import EvenfeedError
 
 _SHOWINGS = {"events", "behaviors"}

@@ -7,12 +7,13 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from evenfeed.jobs.ingest import changes, sources, staging
-from evenfeed.jobs.ingest.sources import Source
-from evenfeed.jobs.ingest.staging import Delivery
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.ingest import changes
+from evenfeed.jobs.ingest.formats import sources, staging
+from evenfeed.jobs.ingest.formats.sources import Source
+from evenfeed.jobs.ingest.formats.staging import Delivery
+from evenfeed.jobs.ingest.merge.store_rejects import first_reject
 from evenfeed.jobs.ingest.store import Order, store
-from evenfeed.jobs.ingest.store_rejects import first_reject
-from evenfeed.jobs.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 
 log = logging.getLogger(__name__)

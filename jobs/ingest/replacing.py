@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING
 
 import pyarrow.dataset as ds
 
-from evenfeed.jobs.ingest import staging
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
 from evenfeed.jobs.ingest.changes import Change, still_there
-from evenfeed.jobs.ingest.database import Database
-from evenfeed.jobs.ingest.day_paths import path_day
-from evenfeed.jobs.ingest.ledger import Row
-from evenfeed.jobs.ingest.staging import Delivery
-from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.ingest.formats import staging
+from evenfeed.jobs.ingest.formats.day_paths import path_day
+from evenfeed.jobs.ingest.formats.staging import Delivery
+from evenfeed.jobs.ingest.merge.database import Database
+from evenfeed.jobs.ingest.merge.ledger import Row
 from evenfeed.lake.schemas import ANONYMOUS
 
 if TYPE_CHECKING:
-    from evenfeed.jobs.ingest.spark_jobs import Parsed
+    from evenfeed.jobs.ingest.parse.spark_jobs import Parsed
 
 # A day's file may be cut in another time zone, be named for the morning after, and hold some stray lines.
 _NEAR_SHARE = 0.8

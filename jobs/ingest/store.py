@@ -8,23 +8,25 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from evenfeed.jobs import catalogue, progress
-from evenfeed.jobs.ingest import replacing, staging
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.ingest import replacing
 from evenfeed.jobs.ingest.changes import Change
-from evenfeed.jobs.ingest.database import database
-from evenfeed.jobs.ingest.ledger import NO_LINES, Ledger, Row
-from evenfeed.jobs.ingest.staging import Delivery
-from evenfeed.jobs.ingest.store_articles import retract_articles, store_articles
-from evenfeed.jobs.ingest.store_logs import store_logs
-from evenfeed.jobs.ingest.store_rejects import first_reject, store_rejects
-from evenfeed.jobs.workspace import Workspace
+from evenfeed.jobs.ingest.formats import staging
+from evenfeed.jobs.ingest.formats.staging import Delivery
+from evenfeed.jobs.ingest.merge.database import database
+from evenfeed.jobs.ingest.merge.ledger import NO_LINES, Ledger, Row
+from evenfeed.jobs.ingest.merge.store_articles import retract_articles, store_articles
+from evenfeed.jobs.ingest.merge.store_logs import store_logs
+from evenfeed.jobs.ingest.merge.store_rejects import first_reject, store_rejects
+from evenfeed.jobs.runtime import progress
 from evenfeed.lake.draft import drafting
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import COUNT, TEXT
 from evenfeed.lake.store import Lake
 
 if TYPE_CHECKING:
-    from evenfeed.jobs.ingest.spark_jobs import Parsed
+    from evenfeed.jobs.ingest.parse.spark_jobs import Parsed
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +148,7 @@ def _parse(workspace: Workspace, new: list[Delivery], scratch: Path) -> dict[str
     parsed = {}
     for family in staging.COLUMNS:
         if files := [one for one in new if staging.family(one.kind) == family]:
-            from evenfeed.jobs.ingest import spark_jobs  # Spark starts only when there is something new
+            from evenfeed.jobs.ingest.parse import spark_jobs  # Spark starts only when there is something new
 
             with progress.working(f"Parsing {family}"):
                 parsed[family] = spark_jobs.parse_family(workspace, family, files, scratch)

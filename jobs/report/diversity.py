@@ -4,8 +4,9 @@ from datetime import date
 
 import pyarrow as pa
 
-from evenfeed.jobs import catalogue, gate
-from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.quality import gate
 from evenfeed.lake import steps
 from evenfeed.models.tone import GRIM
 from evenfeed.sql.engine import select, select_by_reader

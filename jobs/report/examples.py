@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow.dataset as ds
 
-from evenfeed.jobs import catalogue
-from evenfeed.jobs.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.data import catalogue
 from evenfeed.lake import files
 from evenfeed.sql.engine import select
 

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from evenfeed.jobs import curves, gate, pool, retraining
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.quality import gate
+from evenfeed.jobs.ranking import curves, pool
 from evenfeed.jobs.report.examples import examples
-from evenfeed.jobs.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.schedule import states
 from evenfeed.lake import steps
 from evenfeed.sql.engine import select
 
@@ -87,7 +89,7 @@ def gather(workspace: Workspace, day: date) -> Facts:
         day=day,
         simulated=bool(pc.any(lake.read("articles", columns=["simulated"])["simulated"]).as_py()),
         verdict=gate.require_checked(workspace, day),
-        retraining=retraining.recorded(workspace, day),
+        retraining=states.recorded(workspace, day),
         lists=lists,
         stale=pool.staleness(workspace, day),
         backtest=steps.result(lake, "backtest", day),

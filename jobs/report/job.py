@@ -3,10 +3,10 @@
 from datetime import date
 from pathlib import Path
 
+from evenfeed.jobs.config.workspace import Workspace, on_snapshot
 from evenfeed.jobs.report.diversity import measure_diversity
 from evenfeed.jobs.report.facts import gather
 from evenfeed.jobs.report.pages import render
-from evenfeed.jobs.workspace import Workspace, on_snapshot
 from evenfeed.lake import files, steps
 
 

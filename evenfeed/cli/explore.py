@@ -1,0 +1,63 @@
+"""The commands that only read the lake."""
+
+from typing import Annotated
+
+import typer
+
+from evenfeed.cli import options
+from evenfeed.cli.options import DEFAULT_HOME, Format, Home, OutputFormat, Overrides
+from evenfeed.cli.output import say, show, show_json, show_tables
+
+app = typer.Typer()
+
+
+@app.command()
+def query(
+    sql: Annotated[
+        str | None,
+        typer.Argument(metavar="[SQL_OR_NAME]", help="One SELECT, a ready query or a table. Omit it to list them."),
+    ] = None,
+    form: OutputFormat = Format.TABLE,
+    home: Home = DEFAULT_HOME,
+    overrides: Overrides = None,
+    given: Annotated[
+        list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="The value of $NAME.")
+    ] = None,
+) -> None:
+    """Run SQL over the lake with DuckDB. Each table has a view of its name."""
+    from evenfeed.sql import named, views
+
+    if sql is None:
+        listed = ([name, one.question, one.usage] for name, one in named.queries().items())
+        show(["query", "question", "parameters"], listed, form)
+        return
+    show_tables([views.query(options.workspace(home, overrides).lake, *named.resolve(sql, given or []))], form)
+
+
+@app.command()
+def recommend(
+    user: Annotated[str, typer.Argument(metavar="USER", help="The reader's id.")],
+    form: OutputFormat = Format.TABLE,
+    home: Home = DEFAULT_HOME,
+    overrides: Overrides = None,
+) -> None:
+    """Show a reader's recent clicks and current list, with titles and tone."""
+    from evenfeed.jobs.publishing.lookup import look_up
+
+    found = look_up(options.workspace(home, overrides), user)
+    if form is Format.JSON:
+        show_json(found)
+        return
+    columns = ["rank", "rank_before", "news_id", "sentiment", "title"]
+    if form is Format.TABLE:
+        simulated = " (simulated data)" if found["simulated"] else ""
+        if not found["known"]:
+            say(f"{user} has no recent impressions, so this is the list that any new reader gets.")
+            say('Ids are case-sensitive. To see some, run: evenfeed query "SELECT user_id FROM readers LIMIT 5"')
+        elif found["history"]:
+            scored = found["mood"] or any(row["sentiment"] is not None for row in found["history"])
+            mood = f"{found['mood']:+.2f}" if scored else "unknown"
+            say(f"Recent clicks of {user}, newest first. Mood: {mood}{simulated}")
+            show(columns[2:], ([row[name] for name in columns[2:]] for row in found["history"]))
+        say(f"\nList for {found['day']}, from {found['model_version']}{simulated}")
+    show(columns, ([row[name] for name in columns] for row in found["list"]), form)

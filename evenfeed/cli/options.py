@@ -1,0 +1,61 @@
+"""The options that commands share."""
+
+from datetime import UTC, date, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from evenfeed.lake.errors import EvenfeedError
+
+if TYPE_CHECKING:
+    from evenfeed.jobs.config.workspace import Workspace
+
+DEFAULT_HOME = Path("workspace")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+def parse_day(text: str | date) -> date:
+    try:
+        day = date.fromisoformat(str(text).strip())
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a day in the form 2025-03-31.") from None
+    if not 1990 <= day.year < 3000:
+        raise typer.BadParameter(f"{text!r} is not between the years 1990 and 2999.")
+    return day
+
+
+Home = Annotated[Path, typer.Option("--home", envvar="EVENFEED_HOME", metavar="DIR", help="The workspace.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Can be repeated.")
+]
+Day = Annotated[
+    date | None,
+    typer.Option("--day", parser=parse_day, metavar="DAY", help="The day. Default: the last with logs that has ended."),
+]
+OutputFormat = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the result.")]
+
+
+def workspace(home: Path, overrides: list[str] | None, create: bool = False) -> "Workspace":
+    from evenfeed.jobs.config.workspace import Workspace
+
+    return (Workspace.open_or_create if create else Workspace.open)(home, overrides or [])
+
+
+def night(home: Path, overrides: list[str] | None, day: date | None) -> tuple["Workspace", date]:
+    """The workspace, and the day that a step's command means: by default the last with logs that has ended."""
+    opened = workspace(home, overrides)
+    logged, today = opened.lake.days("impressions"), opened.day_of(datetime.now(UTC))
+    if not logged:
+        raise EvenfeedError(f"{opened.home} has no logs yet. Run `evenfeed ingest PATH`.")
+    if day and day not in logged:
+        from evenfeed.jobs.schedule import calendar
+
+        calendar.require_stored(opened, day, datetime.now(UTC))
+    return opened, day or max((one for one in logged if one < today), default=logged[0])

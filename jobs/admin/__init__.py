@@ -1,0 +1,1 @@
+"""What a person does by hand: choosing the champion, blocking stories, pruning and forgetting."""

@@ -1,0 +1,96 @@
+"""What an operator or an editor can decide by hand: which version serves, and which articles may not."""
+
+import logging
+from datetime import UTC, date, datetime
+from typing import Any
+
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.data.published import current_night
+from evenfeed.jobs.publishing.export import export
+from evenfeed.lake.errors import EvenfeedError
+
+log = logging.getLogger(__name__)
+
+
+def versions(workspace: Workspace) -> list[dict[str, Any]]:
+    """Every version that could serve, oldest first, with the decision on it."""
+    registry = workspace.registry
+    champion, pinned = registry.champion(date.max), registry.pinned(date.max)
+    decisions = {row["version"]: row for row in workspace.lake.read("promotions").to_pylist()}
+    return [
+        {
+            "version": version,
+            "status": ("pinned" if pinned else "champion") if version == champion else "",
+            "networks": ",".join(registry.card(version)["networks"]),
+            "strength": registry.card(version)["strength"],
+            **{key: decisions.get(version, {}).get(key) for key in ("auc", "gain", "promoted", "reason")},
+        }
+        for version in registry.versions()
+    ]
+
+
+def pin(workspace: Workspace, version: str | None, by: str) -> str:
+    """Make a version the champion, by default the present one, and keep it so until `unpin`."""
+    version = version or _champion(workspace)
+    workspace.registry.folder(version)
+    return _override(workspace, "pin", version, by)
+
+
+def unpin(workspace: Workspace, by: str) -> str:
+    """The champion stays, and the next challenger may replace it."""
+    return _override(workspace, "unpin", _champion(workspace), by)
+
+
+def rollback(workspace: Workspace, by: str) -> str:
+    """Return to the champion before the present one."""
+    line = workspace.registry.succession(date.max)
+    if len(line) < 2:
+        raise EvenfeedError("There is no earlier champion to roll back to.")
+    workspace.registry.folder(line[-2])
+    return _override(workspace, "rollback", line[-2], by)
+
+
+def _champion(workspace: Workspace) -> str:
+    if champion := workspace.registry.champion(date.max):
+        return champion
+    raise EvenfeedError("There is no champion yet. `evenfeed models list` shows the versions.")
+
+
+def _override(workspace: Workspace, action: str, version: str, by: str) -> str:
+    # It follows the last decision, so a night that has yet to judge its challenger sees the override.
+    night = workspace.lake.days("promotions")[-1:] or [date.min]
+    _record(workspace, "overrides", [{"action": action, "version": version, "night": night[0]}], by)
+    return version
+
+
+def block(workspace: Workspace, news_ids: list[str], by: str) -> None:
+    """Keep these articles, and any other with one of their headlines, out of the current lists and all later ones."""
+    lake = workspace.lake
+    with lake.in_use(), lake.lock("export"):
+        night = current_night(workspace)
+        offered = {*lake.read("pool", [night], ["news_id"])["news_id"].to_pylist()} if night else set()
+        if offered and offered <= {*news_ids}:
+            raise EvenfeedError("That would leave no article to recommend. Nothing was changed.")
+        _record(workspace, "blocks", [{"news_id": one, "blocked": True, "night": night} for one in news_ids], by)
+        export(workspace)
+    for news_id in sorted({*news_ids} - {*lake.read("articles", columns=["news_id"])["news_id"].to_pylist()}):
+        log.warning("No article %r has been ingested. If that is its id, it will be kept out when it comes.", news_id)
+
+
+def unblock(workspace: Workspace, news_ids: list[str], by: str) -> None:
+    """Allow these articles again, and rank the current lists anew."""
+    from evenfeed.jobs.schedule.night import publish, review
+
+    known = {one for table in ("articles", "blocks") for one in workspace.lake.read(table)["news_id"].to_pylist()}
+    if unknown := [news_id for news_id in news_ids if news_id not in known]:
+        raise EvenfeedError(f"There is no article {unknown[0]!r}. Nothing was changed.")
+    night = current_night(workspace)
+    _record(workspace, "blocks", [{"news_id": one, "blocked": False, "night": night} for one in news_ids], by)
+    if night:
+        publish(workspace, night, again=True)
+        review(workspace, night)
+
+
+def _record(workspace: Workspace, table: str, rows: list[dict[str, Any]], by: str) -> None:
+    made = {"made_by": by, "made_at": datetime.now(UTC)}
+    workspace.lake.update(table, lambda earlier: [*earlier, *(row | made for row in rows)])

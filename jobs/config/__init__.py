@@ -1,0 +1,1 @@
+"""The settings, and the workspace that every step works from."""

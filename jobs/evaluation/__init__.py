@@ -1,0 +1,1 @@
+"""Measuring rankings against logged clicks: the nightly backtest, and `evenfeed predict`."""

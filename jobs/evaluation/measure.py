@@ -1,0 +1,81 @@
+"""Ranking logged impressions by a set of scores, and the figures of that ranking."""
+
+from collections import defaultdict
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenfeed.jobs.data.arrays import Impressions, codes, lengths, numbers
+from evenfeed.models import metrics
+from evenfeed.models.ragged import Ragged
+
+Figures = dict[str, np.ndarray]
+"""Each measure's value in each impression."""
+
+
+def ranks(shown: Impressions, scores: np.ndarray) -> np.ndarray:
+    return metrics.rank(shown.candidates.with_values(scores), shown.lot).values
+
+
+def figures(shown: Impressions, scores: np.ndarray, rank: np.ndarray | None = None) -> Figures:
+    ranked = shown.candidates.with_values(ranks(shown, scores) if rank is None else rank)
+    return _figures(ranked, scores, shown.clicked, shown.sentiment, shown.mood)
+
+
+def of_ranks(ranked: pa.Table) -> Figures:
+    """From `mood` and the lists `rank`, `clicked` and `sentiment`. As in MIND's scorer, ranks have no ties."""
+    rank, clicked, sentiment = (pc.list_flatten(ranked[name]) for name in ("rank", "clicked", "sentiment"))
+    rows = Ragged.from_lengths(numbers(rank), lengths(ranked["rank"]))
+    return _figures(rows, -rows.values, numbers(clicked.fill_null(False)), numbers(sentiment), numbers(ranked["mood"]))
+
+
+def _figures(ranked: Ragged, scores: np.ndarray, clicked: np.ndarray, tone: np.ndarray, mood: np.ndarray) -> Figures:
+    accuracy = metrics.accuracy(ranked.with_values(scores), ranked, clicked)
+    top = ranked.values <= 10
+    toneless = ranked.sum(top & (np.nan_to_num(tone) == 0)) / ranked.sum(top)
+    return accuracy | metrics.echo(ranked, tone, mood) | {"toneless_share": toneless}
+
+
+def summary(values: Figures, reader: np.ndarray, members: dict[str, np.ndarray]) -> list[dict[str, Any]]:
+    """Each measure's mean and standard error, in each segment."""
+    return [
+        {"segment": segment, "metric": metric} | asdict(metrics.summarise(value[member], reader[member]))
+        for segment, member in members.items()
+        for metric, value in values.items()
+    ]
+
+
+def segments(cold: np.ndarray, mood: np.ndarray) -> dict[str, np.ndarray]:
+    return {"all": np.ones_like(cold), "cold": cold, "negative": mood < 0, "positive": mood > 0}
+
+
+class Tally:
+    """Rankers' figures over blocks of impressions."""
+
+    def __init__(self) -> None:
+        self._readers: list[pa.Table] = []
+        self._figures: dict[str, list[Figures]] = defaultdict(list)
+
+    def add(self, shown: Impressions, by_ranker: dict[str, Figures]) -> None:
+        self._readers.append(pa.table({"user_id": shown.table["user_id"], "cold": shown.cold, "mood": shown.mood}))
+        for ranker, values in by_ranker.items():
+            self._figures[ranker].append(values)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Rows of the `metrics` table."""
+        if not self._readers:
+            return []
+        readers = pa.concat_tables(self._readers)
+        reader, members = codes(readers["user_id"]), segments(numbers(readers["cold"]), numbers(readers["mood"]))
+        return [
+            {"ranker": ranker} | row
+            for ranker, parts in self._figures.items()
+            for row in summary(joined(parts), reader, members)
+        ]
+
+
+def joined(parts: list[Figures]) -> Figures:
+    return {metric: np.concatenate([one[metric] for one in parts]) for metric in parts[0]}

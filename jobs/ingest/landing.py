@@ -1,0 +1,123 @@
+"""The landing folder under a scheduler: when a day's files are complete, and which files are new."""
+
+import logging
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.ingest.formats.sources import Source, is_data
+from evenfeed.jobs.ingest.job import ingest
+from evenfeed.lake import files
+from evenfeed.lake.errors import EvenfeedError
+
+log = logging.getLogger(__name__)
+
+MARKER = "_SUCCESS"
+# A file that never stops growing must not hold up the night.
+_LONGEST_COPY = timedelta(minutes=15)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    path: Path
+    day: date | None
+    """The day in the name of the file or of its folder."""
+    bytes: int
+    modified_ns: int
+    settled: bool
+
+    @property
+    def identity(self) -> tuple[str, int, int]:
+        return str(Source(self.path)), self.bytes, self.modified_ns
+
+
+def arrivals(workspace: Workspace, now: datetime) -> list[Arrival]:
+    """The data files, none of them opened. One is settled once it is quiet, or older than its day's marker."""
+    quiet_since = (now.timestamp() - workspace.settings.airflow.settle_seconds) * 1e9
+    found = []
+    for path in sorted(workspace.landing.rglob("*")):
+        if not (is_data(path.relative_to(workspace.landing)) and path.is_file()):
+            continue
+        day, status = Source(path).named_day or Source(path.parent).named_day, path.stat()
+        marked = _marked_ns(workspace, day) if day else None
+        settled = status.st_mtime_ns <= max(quiet_since, marked or 0)
+        found.append(Arrival(path, day, status.st_size, status.st_mtime_ns, settled))
+    return found
+
+
+def _marked_ns(workspace: Workspace, day: date) -> int | None:
+    markers = [workspace.landing / str(day) / MARKER, workspace.landing / f"{day}.done"]
+    return max((marker.stat().st_mtime_ns for marker in markers if marker.exists()), default=None)
+
+
+def morning_after(workspace: Workspace, day: date, hour: int) -> datetime:
+    return datetime.combine(day + ONE_DAY, time(hour), ZoneInfo(workspace.settings.timezone))
+
+
+def is_closed(workspace: Workspace, day: date, waiting_since: datetime, now: datetime) -> bool:
+    """True on the day's marker or at its deadline, once the copies under way have ended."""
+    deadline = morning_after(workspace, day, workspace.settings.airflow.logs_deadline_hour)
+    if _marked_ns(workspace, day) is None and now < deadline:
+        log.info("Waiting for %s, until %s", workspace.landing / str(day) / MARKER, deadline)
+        return False
+    copying = [one.path for one in arrivals(workspace, now) if one.day in (day, None) and not one.settled]
+    if copying and now < max(deadline, waiting_since) + _LONGEST_COPY:
+        log.info("Waiting for %s, which is still being copied", copying[0])
+        return False
+    return True
+
+
+def unread(workspace: Workspace, day: date, now: datetime) -> list[Arrival]:
+    """The settled files, up to that day's, that are new or changed, or that failed under other settings."""
+    settings = _reading_settings(workspace)
+    read = {
+        (row["path"], row["bytes"], row["modified_ns"])
+        for row in workspace.lake.read("landed").to_pylist()
+        if not row["error"] or row["settings"] == settings
+    }
+    return [
+        one for one in arrivals(workspace, now) if one.settled and (one.day or day) <= day and one.identity not in read
+    ]
+
+
+def take(workspace: Workspace, day: date, now: datetime) -> list[str]:
+    """Ingest the day's own files and the unread ones. Returns what was wrong with any, which stops no others."""
+    lake = workspace.lake
+    with lake.lock("ingest"):
+        due = {*unread(workspace, day, now)}
+        new = [one for one in arrivals(workspace, now) if one in due or (one.settled and one.day == day)]
+        if not new:
+            return []
+        errors = _ingest(workspace, new)
+        rows = {row["path"]: row for row in lake.read("landed").to_pylist()}
+        for one in new:
+            path, size, modified = one.identity
+            rows[path] = {"path": path, "bytes": size, "modified_ns": modified, "error": errors.get(one)}
+            rows[path] |= {"day": one.day or day, "settings": _reading_settings(workspace)}
+        lake.write("landed", list(rows.values()))
+    return list(errors.values())
+
+
+def _reading_settings(workspace: Workspace) -> str:
+    return files.named_for(workspace.settings.model_dump(include={"timezone", "input", "columns"}))
+
+
+def _ingest(workspace: Workspace, new: list[Arrival]) -> dict[Arrival, str]:
+    """What is wrong with each file that gave nothing. If the files cannot be stored together, each is tried alone."""
+    try:
+        receipts = ingest(workspace, [one.path for one in new])
+    except EvenfeedError as error:
+        if len(new) == 1:
+            return {new[0]: str(error)}
+        return {one: found for one in new for found in _ingest(workspace, [one]).values()}
+    for receipt in receipts:
+        counts = receipt.stored, receipt.duplicates, receipt.rejected
+        log.info("%s: %d stored, %d duplicates, %d rejected", receipt.source, *counts)
+    return {
+        one: f"No line of {receipt.source} could be used. {receipt.first_reject}."
+        for receipt in receipts
+        for one in (new if receipt.unusable else ())
+        if Path(receipt.source).is_relative_to(one.identity[0])
+    }

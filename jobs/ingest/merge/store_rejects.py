@@ -1,0 +1,48 @@
+"""Keeping each rejected line with its text, unless that names a forgotten reader."""
+
+from pathlib import Path
+
+import pyarrow.dataset as ds
+
+from evenfeed.jobs.data import forgotten_ids
+from evenfeed.jobs.ingest.formats import staging
+from evenfeed.jobs.ingest.formats.staging import Delivery
+from evenfeed.jobs.ingest.merge.database import Database
+from evenfeed.jobs.ingest.merge.ledger import FORGOTTEN, Ledger
+from evenfeed.lake.store import Lake
+from evenfeed.sql.engine import select
+
+
+def store_rejects(db: Database, ledger: Ledger, new: list[Delivery], scratch: Path, dropping: bool) -> None:
+    lake = db.lake
+    if dropping or not lake.paths("rejects"):
+        db.write("rejects", None, "FROM kept WHERE delivery NOT IN (FROM retracted)", kept=lake.dataset("rejects"))
+    refused = set(ledger.refused["delivery"].unique().to_pylist())
+    for one in (one for one in new if one.id in refused):
+        from evenfeed.jobs.ingest.parse.spark_jobs import staged_path
+
+        columns = ", ".join(f'"{name}"' for name in staging.COLUMNS[staging.family(one.kind)])
+        query = f"""
+            SELECT $source AS source, line, coalesce(reason, fault) AS reason, delivery,
+                coalesce(text, concat_ws(chr(9), {columns})) AS whole,
+                if(reason = $erased OR {forgotten_ids.mentioned("whole")}, NULL, whole) AS text
+            FROM (FROM refused WHERE delivery = $id) JOIN staged USING (line) ORDER BY line
+        """
+        db.write(
+            "rejects",
+            None,
+            query,
+            append=True,
+            refused=ledger.refused,
+            staged=ds.dataset(staged_path(scratch, one)),
+            source=str(one.source),
+            id=one.id,
+            erased=FORGOTTEN,
+            digests=forgotten_ids.digests(lake),
+        )
+
+
+def first_reject(lake: Lake, delivery: str) -> str | None:
+    """The number of the delivery's first rejected line, and the reason."""
+    query = "SELECT arg_min('Line ' || line || ': ' || reason, line) FROM rejects WHERE delivery = $id"
+    return select(query, rejects=lake.dataset("rejects"), id=delivery)[0][0].as_py()

@@ -1,0 +1,74 @@
+"""Running Spark over the staged files. Its results go to a scratch folder, where `store` merges them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+from pyspark.sql.pandas.types import to_arrow_schema
+
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.data import forgotten_ids
+from evenfeed.jobs.ingest.formats import staging
+from evenfeed.jobs.ingest.formats.staging import Delivery
+from evenfeed.jobs.ingest.parse import checked_rows
+from evenfeed.jobs.ingest.parse.sentiment import score_titles
+from evenfeed.jobs.runtime import spark, worker_files
+from evenfeed.lake.schemas import DATE, FLAG, IDS, NUMBER, RANK, TEXT
+
+_PARSERS = {"behaviors": checked_rows.behaviors, "events": checked_rows.events, "news": checked_rows.news}
+_PARTITIONS = ds.partitioning(pa.schema({"reason": RANK, "day": DATE}), flavor="hive")
+# Fused into one method, the expressions are too long for the JVM to compile, and it interprets them.
+_FUSING = "spark.sql.codegen.wholeStage"
+_TITLES_A_TASK = 5000
+
+
+@dataclass(frozen=True)
+class Parsed:
+    folder: Path
+    rows: ds.Dataset
+    reasons: list[str | None]
+
+
+def staged_path(scratch: Path, delivery: Delivery) -> Path:
+    """What holds for a whole file is in the names of its folders, which Spark reads as columns."""
+    facts = f"delivery={delivery.id}/kind={delivery.kind}/day_first={str(bool(delivery.day_first)).lower()}"
+    return scratch / "staged" / staging.family(delivery.kind) / facts / "rows.parquet"
+
+
+def parse_family(workspace: Workspace, family: str, deliveries: Sequence[Delivery], scratch: Path) -> Parsed:
+    """Parse these files, and write their rows into a folder for each `reason` and `day`."""
+    for delivery in deliveries:
+        assert delivery.staged
+        staged_path(scratch, delivery).parent.mkdir(parents=True)
+        delivery.staged.rename(staged_path(scratch, delivery))
+    schema = pa.unify_schemas([staging.schema(family), pa.schema({"delivery": TEXT, "kind": TEXT, "day_first": FLAG})])
+    lake = workspace.lake
+    rules = checked_rows.Rules(workspace.settings.timezone, lake.open_from, tuple(forgotten_ids.digests(lake)))
+    parsed = _PARSERS[family](spark.read_staged(workspace, scratch / "staged" / family, schema), rules)
+    folder, conf = scratch / "parsed" / family, parsed.rows.sparkSession.conf
+    given, fusing = to_arrow_schema(parsed.rows.schema, timezone="UTC"), str(conf.get(_FUSING))
+    columns = pa.schema((field.name, IDS if field.name in checked_rows.LISTS else field.type) for field in given)
+    try:
+        conf.set(_FUSING, "false")
+        worker_files.write(
+            *(parsed.rows, partial(map, parsed.finish), folder, columns, _PARTITIONS),
+            use_dictionary=["news_id", "delivery", *(f"{name}.list.element" for name in checked_rows.LISTS)],
+            write_statistics=[name for name in columns.names if name not in checked_rows.LISTS],
+        )
+    finally:
+        conf.set(_FUSING, fusing)
+    return Parsed(folder, ds.dataset(folder, columns, partitioning=_PARTITIONS), parsed.reasons)
+
+
+def score(workspace: Workspace, scratch: Path, titles: pa.Table) -> pa.Table:
+    """Adds VADER's `score` to rows of `title` and `english`."""
+    if not len(titles):
+        return titles.append_column("score", pa.array([], NUMBER))
+    pq.write_table(titles, scratch / "titles.parquet")
+    frame = spark.read_staged(workspace, scratch / "titles.parquet", titles.schema)
+    tasks = min(len(titles) // _TITLES_A_TASK, frame.sparkSession.sparkContext.defaultParallelism)
+    return score_titles(frame.repartition(tasks) if tasks > 1 else frame).toArrow()

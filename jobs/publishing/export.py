@@ -1,0 +1,137 @@
+"""The current lists as JSON Lines, with a manifest that a site can poll."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, date, datetime
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.data.published import current_night
+from evenfeed.lake import files, steps
+from evenfeed.lake.draft import drafting
+from evenfeed.lake.registry import digest
+from evenfeed.lake.store import Lake
+from evenfeed.sql.engine import select
+
+FALLBACK_KEY = "__fallback__"
+MANIFEST = "current.json"
+
+_TABLES = ("recommendations", "spares")
+_PLACES_A_BLOCK = 1_000_000
+_FALLBACK = """
+    SELECT $key AS user_id, fallback_rank AS rank, news_id, 'fallback' AS model_version
+    FROM pool WHERE fallback_rank <= $length
+"""
+
+
+def current(workspace: Workspace) -> dict[str, Any] | None:
+    """The manifest of the lists that the site should show. None before the first night, or if it is damaged."""
+    try:
+        manifest = json.loads((workspace.export / MANIFEST).read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):
+        return None
+    return manifest if isinstance(manifest, dict) and {"day", "file", "sha256", "published_at"} <= {*manifest} else None
+
+
+def export(workspace: Workspace) -> None:
+    """Take any blocked story out of the current lists, and write them unless the export has them, undamaged."""
+    from evenfeed.jobs.publishing.takedown import (
+        withdraw,  # DAG files import this module, and should not pay for pandas
+    )
+
+    lake = workspace.lake
+    with lake.in_use(), lake.lock("export"):
+        night = current_night(workspace)
+        if not night or not (published := steps.result(lake, "score", night)):
+            return
+        day, before = night + ONE_DAY, current(workspace) or {}
+        with drafting(lake) as draft:
+            withdraw(replace(workspace, lake=draft), night, published["k"], published["spares"])
+        stamp = files.named_for([path.name for table in _TABLES for path in lake.paths(table, [day])])
+        path = workspace.export / f"lists-{day}-{stamp[:8]}.jsonl"
+        if before.get("stamp") == stamp and path.exists() and digest(path) == before["sha256"]:
+            return
+        content, count = hashlib.sha256(), 0
+        with files.replacing(path) as partial, partial.open("wb") as stream:
+            for lines in _lines(lake, night, published["k"], published["spares"]):
+                block = "".join(lines.to_pylist()).encode()
+                content.update(block)
+                stream.write(block)
+                count += len(lines)
+        manifest = {
+            "day": str(day),
+            "file": path.name,
+            "sha256": content.hexdigest(),
+            "readers": count - 1,
+            "k": published["k"],
+            "model_version": published["champion"] or "fallback",
+            "fallback_key": FALLBACK_KEY,
+            "published_at": datetime.now(UTC).isoformat(timespec="seconds"),
+            "stamp": stamp,
+        }
+        files.write_text(workspace.export / MANIFEST, json.dumps(manifest, indent=2) + "\n")
+        # The previous file stays, for a site that read the old manifest a moment ago. The lake keeps every day.
+        delete_files(workspace, keep={path.name, before.get("file")})
+
+
+def delete_files(workspace: Workspace, keep: set[str | None]) -> None:
+    """Delete the export's other files of lists, whole or half written."""
+    for path in [*workspace.export.glob("lists-*.jsonl"), *workspace.export.glob(".lists-*")]:
+        if path.name not in keep:
+            path.unlink()
+
+
+def unannounced(workspace: Workspace) -> dict[str, Any] | None:
+    """The manifest, if Airflow's delivery DAGs have not been told of it."""
+    manifest, told = current(workspace), workspace.lake.announced
+    return None if told.exists() and told.read_bytes() == json.dumps(manifest).encode() else manifest
+
+
+def note_announced(workspace: Workspace, manifest: dict[str, Any]) -> None:
+    files.write_text(workspace.lake.announced, json.dumps(manifest))
+
+
+def _lines(lake: Lake, night: date, k: int, spares: int) -> Iterator[pa.Array]:
+    """Blocks of lines: the fallback list, and then each reader's in order of id."""
+    from evenfeed.jobs.data.arrays import numbers, run_codes
+
+    fallback = select(_FALLBACK, pool=lake.dataset("pool", [night]), key=FALLBACK_KEY, length=k + spares)
+    personal = pa.concat_tables(
+        lake.dataset(table, [night + ONE_DAY]).to_table(fallback.column_names, pc.field("rank") <= k + spares)
+        for table in _TABLES
+    )
+    if not len(fallback):
+        yield pa.array([f'{{"user_id":"{FALLBACK_KEY}","items":[],"spares":[],"model_version":"fallback"}}\n'])
+    for places in filter(len, (fallback, personal)):
+        reader, user_ids = run_codes(places["user_id"])
+        articles, rank = pc.dictionary_encode(places["news_id"]).combine_chunks(), numbers(places["rank"])
+        grid = np.full((len(user_ids), k + spares), -1, np.int32)  # [reader, place]: an article's number, or -1
+        grid[reader, rank - 1] = numbers(articles.indices)
+        versions = places["model_version"].filter(rank == 1).take(np.argsort(reader[rank == 1]))
+        news_ids, user_json, version_json = map(_quoted, (articles.dictionary, user_ids, versions))
+        by_id, size = numbers(pc.sort_indices(user_ids)), max(_PLACES_A_BLOCK // (k + spares), 1)
+        for rows in np.split(by_id, range(size, len(by_id), size)):
+            yield pc.binary_join_element_wise(
+                *('{"user_id":', user_json.take(rows)),
+                *(',"items":[', _joined(grid[rows, :k], news_ids)),
+                *('],"spares":[', _joined(grid[rows, k:], news_ids)),
+                *('],"model_version":', version_json.take(rows), "}\n"),
+                "",
+            )
+
+
+def _quoted(texts: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Each text as a JSON string."""
+    return select("SELECT to_json(text)::TEXT AS text FROM t", t=pa.table({"text": texts}))["text"].combine_chunks()
+
+
+def _joined(grid: np.ndarray, texts: pa.Array) -> pa.Array:
+    """For each row, the texts that it numbers, with commas between."""
+    offsets = np.concatenate([[0], np.cumsum((grid >= 0).sum(axis=1))])
+    return pc.binary_join(pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), texts.take(grid[grid >= 0])), ",")

@@ -1,0 +1,99 @@
+"""Taking blocked stories out of lists that are already ranked. It needs no model and no Spark."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.data import blocks
+from evenfeed.jobs.data.arrays import numbers, run_codes
+from evenfeed.jobs.data.catalogue import TITLE_KEY
+from evenfeed.jobs.ranking import pool
+from evenfeed.lake.schemas import TABLES
+from evenfeed.sql.engine import select, select_by_reader
+
+# Short lists are filled from as many of the most popular articles as make this many pairs with their readers.
+_MOST_OFFERS = 20_000_000
+
+_REMAINING_POOL = f"""
+    SELECT * REPLACE (row_number() OVER (ORDER BY fallback_rank) AS fallback_rank)
+    FROM pool WHERE NOT {blocks.IS_BLOCKED} ORDER BY fallback_rank
+"""
+_FILLERS = f"""
+    WITH popular AS (SELECT *, {TITLE_KEY} AS story, lower(category) AS capped FROM pool),
+    seen AS (
+        SELECT user_id, {TITLE_KEY} AS story
+        FROM (SELECT user_id, unnest(read) AS news_id FROM readers SEMI JOIN short USING (user_id))
+        JOIN articles USING (news_id)
+    ), taken AS (SELECT user_id, capped, count(*) AS places FROM held JOIN popular USING (news_id) GROUP BY ALL),
+    offers AS (
+        FROM (FROM short, popular WHERE fallback_rank <= $depth)
+        ANTI JOIN held USING (user_id, news_id) ANTI JOIN seen USING (user_id, story)
+        LEFT JOIN caps USING (capped) LEFT JOIN taken USING (user_id, capped)
+        QUALIFY coalesce(
+            coalesce(places, 0) + row_number() OVER (PARTITION BY user_id, capped ORDER BY fallback_rank) <= cap, true
+        )
+    )
+    SELECT user_id, length + row_number() OVER (PARTITION BY user_id ORDER BY fallback_rank) AS rank,
+        rank AS rank_before, news_id, popularity AS score, sentiment, 'fallback' AS model_version
+    FROM offers QUALIFY rank <= $k
+"""
+
+
+def withdraw(workspace: Workspace, night: date, k: int, spares: int) -> None:
+    """Take the blocked stories out of a night's pool, lists and spares, in the draft that the workspace stands on.
+
+    The places below a gap move up. A list that has used up its spares is filled with popular articles.
+    """
+    lake, day = workspace.lake, night + ONE_DAY
+    blocked = blocks.blocked_stories(lake)
+    if blocked.to_pylist() != lake.read("blocked_stories").to_pylist():
+        lake.write("blocked_stories", blocked)
+    offered = lake.read("pool", [night])
+    remaining = select(_REMAINING_POOL, pool=offered, blocked=blocked)
+    if len(remaining) == len(offered):
+        return
+    columns = TABLES["recommendations"].schema.names
+    places = pa.concat_tables(lake.read(table, [day], columns) for table in ("recommendations", "spares"))
+    places, short = close_gaps(places, remaining["news_id"], k, spares)
+    if len(short):
+        fillers = select_by_reader(
+            _FILLERS,
+            len(short),
+            short=short,
+            held=places.select(["user_id", "news_id"]).filter(pc.is_in(places["user_id"], short["user_id"])),
+            readers=lake.dataset("readers", [night]),
+            articles=lake.read("article_revisions", columns=["news_id", "title"]),
+            pool=remaining,
+            caps=pool.caps(workspace),
+            depth=max(5 * k, _MOST_OFFERS // len(short)),
+            k=k,
+        )
+        places = pa.concat_tables([places, fillers.cast(places.schema)])
+    lake.write("pool", remaining, night)
+    parts = {"recommendations": pc.field("rank") <= k, "spares": pc.field("rank") > k}
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(lambda table: lake.write(table, places.filter(parts[table]), day), parts))
+
+
+def close_gaps(places: pa.Table, allowed: pa.ChunkedArray, k: int, spares: int) -> tuple[pa.Table, pa.Table]:
+    """The places of the `allowed` articles, renumbered, and each `user_id` left with a `length` of less than k."""
+    reader, user_ids = run_codes(places["user_id"])
+    gone = ~numbers(pc.is_in(places["news_id"], allowed))
+    lost = np.bincount(reader[gone], minlength=len(user_ids))
+
+    def moved_up(rank: np.ndarray) -> np.ndarray:
+        """Each rank, less the number of its reader's removed places above it."""
+        place = (reader.astype(np.int64) << 32) + rank
+        return rank + (np.cumsum(lost) - lost)[reader] - np.searchsorted(np.sort(place[gone]), place)
+
+    # What balancing pushed below the spares stays there.
+    rank, exported = numbers(places["rank"]), numbers(pc.less_equal(places["rank"], k + spares))
+    ranks = {"rank": np.where(exported, moved_up(rank), rank), "rank_before": moved_up(numbers(places["rank_before"]))}
+    for name, values in ranks.items():
+        places = places.set_column(places.schema.get_field_index(name), name, pa.array(values, pa.int32()))
+    length = np.bincount(reader[exported & ~gone], minlength=len(user_ids))
+    return places.filter(~gone), pa.table({"user_id": user_ids, "length": length}).filter((lost > 0) & (length < k))

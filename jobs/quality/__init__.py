@@ -1,0 +1,1 @@
+"""Judging a day's logs. `gate.py` is the step."""

@@ -1,0 +1,118 @@
+"""The figures that the quality gate judges a day by."""
+
+import math
+import statistics
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import pyarrow.compute as pc
+
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.quality import newcomers
+from evenfeed.sql.engine import select
+
+Profile = dict[str, float | None]
+
+# Below these counts a rate or a mean moves too much by chance to be compared with other days.
+_STEADY_SHOWINGS = 1000
+_STEADY_ARTICLES = 30
+
+_ARTICLES = """
+    SELECT
+        sum(labelled)::DOUBLE AS labelled,
+        sum(labelled) / sum(shown) AS labelled_share,
+        sum(clicks) / nullif(sum(labelled), 0) AS click_rate,
+        sum(if(title IS NULL, shown, 0)) / sum(shown) AS unknown_shown_share,
+        sum(if(title IS NULL, clicks, 0)) / nullif(sum(clicks), 0) AS unknown_clicked_share,
+        avg((title = '')::INT) AS empty_title_share,
+        avg((sentiment IS NULL)::INT) FILTER (title <> '') AS unscored_share,
+        count(sentiment) AS scored,
+        min(sentiment) AS sentiment_min,
+        max(sentiment) AS sentiment_max,
+        round(avg(sentiment), 9) AS sentiment_mean
+    FROM exposures LEFT JOIN articles USING (news_id)
+"""
+
+# A line with no readable day counts against its file's days in proportion. A file delivered again under the
+# same name supersedes the earlier one, so that mending it clears the day. A forgotten reader's lines are no fault.
+_LINES = """
+    WITH counted AS (
+        SELECT * REPLACE (lines - forgotten AS lines, rejected - forgotten AS rejected)
+        FROM deliveries WHERE kind IN ('behaviors', 'events', 'clicks') AND lines > forgotten
+    ), totals AS (
+        SELECT delivery, sum(if(day IS NULL, lines, 0)) / sum(lines) FILTER (day IS NOT NULL) AS undated_per_line
+        FROM counted GROUP BY delivery
+    ), newest AS (
+        SELECT *, lines * undated_per_line AS undated FROM counted JOIN totals USING (delivery)
+        WHERE day = $day QUALIFY sequence = max(sequence) OVER (PARTITION BY source)
+    ), kinds AS (
+        SELECT kind, sum(rejected + undated) / sum(lines + undated) AS rejected, sum(repeats) / sum(lines) AS repeated
+        FROM newest GROUP BY kind
+    )
+    SELECT round(max(rejected), 9) AS reject_share, max(repeated) FILTER (kind <> 'clicks') AS duplicate_share
+    FROM kinds
+"""
+
+
+def own_figures(workspace: Workspace, day: date) -> Profile:
+    """What the day's logs say by themselves. A figure is None where there is nothing to compute it from."""
+    lake = workspace.lake
+    articles = select(
+        _ARTICLES, exposures=lake.dataset("exposures", [day]), articles=catalogue.articles(workspace, day)
+    )
+    lines = select(_LINES, deliveries=lake.dataset("deliveries"), day=day)
+    impressions = lake.dataset("impressions", [day]).count_rows()
+    return {
+        "impressions": impressions,
+        "unreadable_files": len(unreadable_files(workspace, day)),
+        "newcomer_burst": newcomers.count(workspace, day),
+        **articles.to_pylist()[0],
+        **lines.to_pylist()[0],
+    }
+
+
+def unreadable_files(workspace: Workspace, day: date) -> list[str]:
+    """The day's files that a night could not read, that still lie in `landing/`, and that no ingest has stored."""
+    lake = workspace.lake
+    failed = lake.read("landed").filter((pc.field("day") == day) & pc.field("error").is_valid())["path"].to_pylist()
+    usable = (pc.field("lines") > pc.field("rejected")) & ((pc.field("day") == day) | (pc.field("kind") == "news"))
+    stored = lake.read("deliveries").filter(usable)["source"].to_pylist() if failed else []
+    return [
+        path for path in failed if Path(path).exists() and not any(Path(one).is_relative_to(path) for one in stored)
+    ]
+
+
+def comparisons(today: Profile, baseline: list[dict[str, Any]]) -> Profile:
+    """The day against the median of the baseline's days, which come newest first. A site's first day has none.
+
+    Each has its `profile`, and the expectations `accepted` on it. An accepted level is as usual as the median for
+    as long as the days stay at it.
+    """
+
+    def compare(name: str, figure: str, count: str, steady: int, ratio: bool = True) -> float | None:
+        def value(profile: Profile) -> float | None:
+            return profile[figure] if (profile[count] or 0) >= steady else None
+
+        days = [(found, name in day["accepted"]) for day in baseline if (found := value(day["profile"])) is not None]
+        if not days or (own := value(today)) is None:
+            return None
+        scale: Callable[[float], float] = (lambda level: math.log(level + 1e-12)) if ratio else float
+
+        def nearest(to: float, levels: list[float]) -> float:
+            return min(levels, key=lambda level: abs(scale(level) - scale(to)))
+
+        median = statistics.median_low(level for level, _ in days)
+        accepted = next((level for level, was_accepted in days if was_accepted), median)
+        usual = nearest(own, [median, nearest(days[0][0], [accepted, median])])
+        return (own / usual if usual else None) if ratio else own - usual
+
+    volume = compare("volume_drop", "impressions", "impressions", 0)
+    return {
+        "volume_drop": volume,
+        "volume_rise": volume,
+        "click_rate_change": compare("click_rate_change", "click_rate", "labelled", _STEADY_SHOWINGS),
+        "sentiment_drift": compare("sentiment_drift", "sentiment_mean", "scored", _STEADY_ARTICLES, ratio=False),
+    }

@@ -1,0 +1,1 @@
+"""Running the work: Spark, its Java, its workers' files, and progress bars."""

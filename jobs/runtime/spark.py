@@ -1,0 +1,129 @@
+"""The Spark session, and moving DataFrames in and out of the lake."""
+
+import os
+import re
+import sys
+import threading
+from datetime import date
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+from pyspark import SparkConf, SparkContext
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.runtime import progress, warm_jvm
+from evenfeed.jobs.runtime.java import java_home
+from evenfeed.lake import disk
+from evenfeed.lake.schemas import TABLES
+from evenfeed.lake.store import Days
+
+_CONF = {
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    # Java keeps what it has once used. A gigabyte a core suffices, and two cores must share 8 GB with training.
+    "spark.driver.memory": f"{max(2, min(os.cpu_count() or 1, psutil.virtual_memory().total // 2**32))}g",
+    "spark.driver.defaultJavaOptions": (
+        f"-XX:+UseParallelGC '-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}'"
+    ),
+    # Noting the Python line behind each column costs several round trips to the JVM.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.hadoop.mapreduce.fileoutputcommitter.marksuccessfuljobs": "false",
+    "spark.sql.session.timeZone": "UTC",
+    # The default, INT96, has no zone in pandas and DuckDB.
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    # A time that only the old parser accepts, such as 2/30/2019, must give null and not fail the job.
+    "spark.sql.legacy.timeParserPolicy": "CORRECTED",
+    # Rows hold arrays of ids, so Parquet's bytes understate them several times.
+    "spark.sql.files.maxPartitionBytes": "32m",
+    "spark.sql.parquet.columnarReaderBatchSize": "1024",
+}
+
+
+def session(workspace: Workspace) -> SparkSession:
+    """The process's session, started on first use. Spark listens on loopback unless told otherwise."""
+    if active := SparkSession.getActiveSession():
+        return active
+    conf = configure(workspace)
+    with progress.working("Starting Spark"):
+        if SparkContext._gateway is None:
+            warm_jvm.borrow(conf)
+            _start(SparkConf().setAll(list(conf.items())))
+        return SparkSession.builder.config(map=dict(conf)).getOrCreate()
+
+
+def _start(conf: SparkConf) -> None:
+    """Java warns of the incubator module that Spark's launcher asks for, and has no switch to stop it."""
+    source, sink = os.pipe()
+
+    def relay() -> None:
+        with os.fdopen(source, "rb") as lines:
+            for line in lines:
+                if not line.startswith(b"WARNING: Using incubator modules"):
+                    os.write(2, line)
+
+    threading.Thread(target=relay, daemon=True).start()
+    with os.fdopen(sink, "wb") as stderr:
+        SparkContext(conf=conf, gateway=launch_gateway(conf, {"stderr": stderr}))
+
+
+def configure(workspace: Workspace) -> dict[str, str]:
+    """Spark's configuration, after setting the environment that its JVM and Python workers start from."""
+    settings = workspace.settings.spark
+    local = settings.master.startswith("local")
+    disk.create_privately()  # Spark spills rows to the machine's temporary folder
+    os.environ["JAVA_HOME"] = str(java_home())
+    # A driver that was told its address must be reachable there by the cluster's executors.
+    os.environ.setdefault("SPARK_LOCAL_IP", settings.conf.get("spark.driver.host", "127.0.0.1"))
+    if local or "PYSPARK_PYTHON" not in os.environ:
+        os.environ["PYSPARK_PYTHON"] = sys.executable
+    # The default of 200 shuffle partitions costs one machine seconds on every small query.
+    sized = {"spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1))} if local else {}
+    return {"spark.app.name": "evenfeed", "spark.master": settings.master, **_CONF, **sized, **settings.conf}
+
+
+def read(workspace: Workspace, table: str, days: Days = None) -> DataFrame:
+    """Those days of a table, with its `day` column."""
+    spark = session(workspace)
+    schema = TABLES[table].full_schema
+    folders = sorted({path.parent for path in workspace.lake.paths(table, days)})
+    if not folders:
+        return spark.range(0).select([F.lit(None).cast(f.dataType).alias(f.name) for f in from_arrow_schema(schema)])
+    reader = spark.read.schema(from_arrow_schema(schema)).option("basePath", str(workspace.lake.folder(table)))
+    return reader.parquet(*map(literal, folders)).select(schema.names)
+
+
+def read_staged(workspace: Workspace, folder: Path, schema: pa.Schema) -> DataFrame:
+    return session(workspace).read.schema(from_arrow_schema(schema)).parquet(literal(folder))
+
+
+def checkpoint(frame: DataFrame, folder: Path) -> DataFrame:
+    """The same rows, computed once and kept in a scratch folder, where the loss of a worker cannot touch them."""
+    frame.write.parquet(str(folder))
+    return frame.sparkSession.read.schema(frame.schema).parquet(literal(folder))
+
+
+def literal(path: Path) -> str:
+    """The path as Spark must be given it to read, since Spark expands wildcards."""
+    return re.sub(r"([\\*?\[\]{}])", r"\\\1", str(path))
+
+
+def columns(table: str) -> list[Column]:
+    """The table's columns in their order and types, for a `select`."""
+    return [F.col(field.name).cast(field.dataType) for field in from_arrow_schema(TABLES[table].schema)]
+
+
+def publish(workspace: Workspace, table: str, frame: DataFrame, day: date | None = None) -> None:
+    """Replace one day, or a table that has no days."""
+    with workspace.lake.scratch() as folder:
+        frame.select(columns(table)).write.parquet(str(folder / table))
+        workspace.lake.publish(table, folder / table, day)
+
+
+def latest(array: Column, limit: int) -> Column:
+    """The last `limit` entries. `slice(array, -limit, limit)` would give nothing for a shorter array."""
+    return F.slice(array, F.greatest(F.size(array) - limit + 1, F.lit(1)), limit)

@@ -1,0 +1,176 @@
+"""The stages of a night. The DAGs call them a task at a time, and `run_due` calls them in order with no scheduler.
+
+A stage imports its steps when it runs, so that a task pays for Spark or PyTorch only if it uses them.
+"""
+
+import logging
+from collections.abc import Iterator
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.data.published import is_published
+from evenfeed.jobs.ingest import landing
+from evenfeed.jobs.publishing import export
+from evenfeed.jobs.quality import gate
+from evenfeed.jobs.schedule import calendar, states
+from evenfeed.lake import steps
+from evenfeed.lake.errors import EvenfeedError
+
+log = logging.getLogger(__name__)
+
+
+def nights(workspace: Workspace, until: date | None = None) -> list[date]:
+    """The days with logs, and the days between them on which some reader is still active."""
+    logged = workspace.lake.days("impressions")
+    span = workspace.settings.lists.active_days
+    last = min(max(logged, default=date.min), until or date.max)
+    return sorted({night for day in logged for night in window(day + (span - 1) * ONE_DAY, span) if night <= last})
+
+
+def run_due(workspace: Workspace, until: date | None = None) -> Iterator[tuple[date, Path]]:
+    """Run each night that has not run, oldest first, and yield it with its report."""
+    from evenfeed.jobs.publishing.job import EmptyPoolError
+
+    export.export(workspace)  # a takedown or a publication may have been cut short
+    days = nights(workspace, until)
+    while not until and len(days) > 1 and workspace.end_of(days[-1]) > datetime.now(UTC):
+        log.info("%s has not ended, so its night waits. To run it now, add --until %s", days[-1], days[-1])
+        days.pop()
+    for day in days:
+        if is_published(workspace, day) and steps.result(workspace.lake, "report", day) is not None:
+            correct(workspace, day)
+            continue
+        try:
+            yield day, run_night(workspace, day)
+        except EmptyPoolError as error:
+            if day == days[-1]:
+                raise
+            log.warning("%s", error)
+    # A day that was mended after its lists went out still gives the nights after it a model.
+    if days and (mended := states.newest_due(workspace, since=days[0], until=days[-1])):
+        retrain(workspace, mended)
+        log.info("%s: the published lists stay. To write them with the new champion, run `evenfeed score`", mended)
+        yield mended, review(workspace, mended)
+
+
+def run_night(workspace: Workspace, day: date) -> Path:
+    """Lists are written even if the gate blocks the day. If training fails they are too, and then it raises."""
+    verdict = gate.check(workspace, day)
+    if not verdict.passed:
+        log.warning("%s is blocked, so nothing is trained: %s", day, ". ".join(verdict.failures))
+    # An interrupted night that already published its lists must not train, and so change them.
+    elif not is_published(workspace, day):
+        try:
+            retrain(workspace, day)
+        except Exception:
+            log.warning("%s: training failed, so the current champion writes the lists", day)
+            states.record(workspace, day, "failed")
+            publish(workspace, day)
+            review(workspace, day)
+            raise
+    publish(workspace, day)
+    return review(workspace, day)
+
+
+def retrain(workspace: Workspace, day: date) -> None:
+    from evenfeed.jobs.promotion.job import promote
+    from evenfeed.jobs.training.job import train
+    from evenfeed.jobs.training.samples import build_samples
+
+    build_samples(workspace, day)
+    for name in workspace.settings.train.models:
+        train(workspace, day, name)
+    promote(workspace, day)
+
+
+def store(workspace: Workspace, day: date) -> None:
+    """Ingest what has landed, then check and sample each day up to this one that changed, oldest first.
+
+    Doing so here spares a second start of Spark, and makes the order of a backfill's runs irrelevant.
+    """
+    unreadable = landing.take(workspace, day, datetime.now(UTC))
+    for one in nights(workspace, day):
+        correct(workspace, one)
+    if unreadable:
+        raise EvenfeedError("\n".join(["Every other file was stored, but:", *unreadable]))
+
+
+def correct(workspace: Workspace, day: date) -> None:
+    """Bring a day's tables up to date with late data or new thresholds. Its models and lists stay as they are."""
+    from evenfeed.jobs.training.samples import build_samples
+
+    lake, before = workspace.lake, gate.verdict(workspace, day)
+    passed = (before is not None and before.passed) or gate.check(workspace, day).passed
+    reported = steps.result(lake, "report", day)
+    outdated = reported is not None and (reported["logs"], reported["passed"]) != (
+        lake.stamp("impressions", [day]),
+        passed,
+    )
+    if passed and (outdated or before is None or steps.result(lake, "samples", day) is None):
+        build_samples(workspace, day)
+    if outdated:
+        log.info("%s: correcting the day's tables. Its lists stay as published", day)
+        review(workspace, day)
+
+
+def judge(workspace: Workspace, day: date, accept: str | None, by: str) -> None:
+    """Raise unless the day passes the gate, or is accepted for the reason given."""
+    before = gate.verdict(workspace, day)
+    verdict = gate.accept(workspace, day, accept, by) if accept else gate.check(workspace, day)
+    if verdict != before and steps.result(workspace.lake, "report", day) is not None:
+        review(workspace, day)
+    verdict.require()
+    log.info("%s %s", day, f"is accepted: {verdict.accepted}" if verdict.accepted else "passed the gate")
+
+
+def catch_up(workspace: Workspace, day: date) -> None:
+    """Before a night's first lists: store what has landed for it and was never read. No failure may stop them."""
+    if not is_published(workspace, day) and landing.unread(workspace, day, datetime.now(UTC)):
+        try:
+            store(workspace, day)
+        except Exception as error:
+            log.warning("%s: the lists go out without some of the files in landing/: %s", day, error)
+
+
+def due_retraining(workspace: Workspace, day: date) -> date | None:
+    """The day that this night should train on: itself, or else an earlier one that late files have let pass."""
+    return states.newest_due(workspace, window(day, workspace.settings.train.window_days)[0], day)
+
+
+def goes_on_untrained(workspace: Workspace, day: date) -> bool:
+    """After ingest: True if the night has no retraining to wait for, and the site still needs its lists."""
+    waits = due_retraining(workspace, day) or not calendar.is_live(workspace, day, datetime.now(UTC))
+    return not waits and ends_retraining(workspace, day)
+
+
+def ends_retraining(workspace: Workspace, day: date) -> bool:
+    """Record a retraining that ended with no decision as failed. True if the night's lists are still to come."""
+    if is_published(workspace, day):
+        return False
+    if steps.result(workspace.lake, "promote", day) is None:
+        states.record(workspace, day, "failed")
+    return True
+
+
+def publish(workspace: Workspace, day: date, again: bool = False) -> bool:
+    """Write the night's lists with its champion. False if they were out already, and stay as they are."""
+    from evenfeed.jobs.publishing.job import score
+
+    with workspace.lake.lock(f"publish-{day}"):
+        if is_published(workspace, day) and not again:
+            export.export(workspace)
+            return False
+        outcome = states.conclude(workspace, day, score(workspace, day)["champion"])
+    if outcome != "finished":
+        log.info("%s: the lists did not wait for a new model. Retraining: %s", day, outcome)
+    return True
+
+
+def review(workspace: Workspace, day: date) -> Path:
+    """Backtest the day and write its report. This comes after the lists, which a failure here must not stop."""
+    from evenfeed.jobs.evaluation.backtest import backtest
+    from evenfeed.jobs.report.job import report
+
+    backtest(workspace, day)
+    return report(workspace, day)

@@ -1,0 +1,98 @@
+"""The training step: one network, from the samples of the night's window to a saved version."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import asdict
+from datetime import date
+from typing import Any
+
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot
+from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.quality import gate
+from evenfeed.jobs.runtime import progress
+from evenfeed.jobs.training.one_network import fit_network
+from evenfeed.jobs.training.split import split
+from evenfeed.lake import checkpoints, steps
+from evenfeed.lake.errors import EvenfeedError
+from evenfeed.models import distributed
+from evenfeed.models.epochs import Run
+from evenfeed.models.model import Model
+
+log = logging.getLogger(__name__)
+
+
+@on_snapshot
+def train(workspace: Workspace, day: date, name: str) -> str | None:
+    """Returns the new version, or None if there is no labelled click to learn from."""
+    gate.require_checked(workspace, day).require()
+    lake, settings = workspace.lake, workspace.settings
+    parts = split(workspace, day)
+    days = parts.days if parts else []
+    for one in days:
+        if steps.result(lake, "samples", one) is None:
+            raise EvenfeedError(f"{one} has no samples yet. Run `evenfeed samples --day {day}`.")
+    articles = catalogue.articles(workspace, day)
+    parent = _parent(workspace, day, name)
+    inputs = {
+        "samples": lake.stamp("samples", days),
+        "split": parts and asdict(parts),
+        "articles": catalogue.fingerprint_by(articles, day),
+        "network": asdict(settings.network(name)),
+        "titles": [settings.train.title_encoder, settings.train.word_vectors],
+        "parent": parent,
+        "seed": settings.seed,
+    }
+
+    def watch(batches: Iterable[Any], description: str, total: int) -> Iterable[Any]:
+        return progress.track(batches, f"Training {name}, {description}", total)
+
+    run = Run(settings.seed, watch, checkpoints.folder(lake, name, inputs))
+
+    # Under torchrun the first process runs the step, and calls the others in if there is work to do.
+    distributed.join()
+    if distributed.rank():
+        while distributed.agree(False) and parts:
+            fit_network(workspace, name, parts, articles, parent, run)
+        return trained(workspace, day, name)
+
+    def work() -> steps.Result:
+        if not parts:
+            return {"version": None}
+        distributed.agree(True)
+        return {"version": _save(workspace, day, *fit_network(workspace, name, parts, articles, parent, run))}
+
+    earlier = trained(workspace, day, name)
+    lost = earlier is not None and not workspace.networks.has(earlier)
+    version = steps.run(lake, f"train-{name}", day, work, inputs=inputs, force=lost)["version"]
+    checkpoints.clear(lake, name)
+    distributed.agree(False)
+    return version
+
+
+def trained(workspace: Workspace, day: date, name: str) -> str | None:
+    """The version of that network that the night trained, if it did."""
+    return (steps.result(workspace.lake, f"train-{name}", day) or {}).get("version")
+
+
+def _parent(workspace: Workspace, day: date, name: str) -> str | None:
+    """The champion, if it has this network and none of the days that it learned from has been blocked since."""
+    champion = workspace.registry.champion(day - ONE_DAY)
+    if not champion or not workspace.settings.train.warm_start:
+        return None
+    try:
+        workspace.registry.folder(champion)
+    except EvenfeedError as error:
+        log.warning("Training starts afresh: %s", error)
+        return None
+    card = workspace.registry.card(champion)
+    days = [date.fromisoformat(text) for text in card["days"]]
+    same_words = card["settings"]["train"]["word_vectors"] == workspace.settings.train.word_vectors
+    return champion if name in card["networks"] and same_words and gate.passed_days(workspace, days) == days else None
+
+
+def _save(workspace: Workspace, day: date, model: Model, card: dict[str, Any]) -> str:
+    with workspace.lake.scratch() as folder:
+        model.save(folder / model.name)
+        version = workspace.networks.add(folder / model.name, model.name, day, card)
+    log.info("%s: trained %s on %d clicks in %d epochs", day, version, card["clicks"], len(card["epochs"]))
+    return version

@@ -1,0 +1,84 @@
+"""Training samples: each click with K negatives from its own impression."""
+
+from datetime import date
+from functools import partial
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from evenfeed.jobs.config.settings import Samples
+from evenfeed.jobs.config.workspace import Workspace, on_snapshot, window
+from evenfeed.jobs.quality import gate
+from evenfeed.jobs.quality.untrusted_reads import rebuild_histories
+from evenfeed.jobs.runtime import progress, spark
+from evenfeed.lake import steps
+from evenfeed.sql.engine import select
+
+_COUNTS = """
+    SELECT
+        coalesce(sum(len(clicks)) FILTER (len(clicks) < len(candidates)), 0)::BIGINT AS samples,
+        count(*) FILTER (len(clicks) = len(candidates)) AS without_negatives
+    FROM impressions
+"""
+
+
+def draw(impressions: DataFrame, settings: Samples, seed: int) -> DataFrame:
+    """Negatives are the first K in an order hashed from the seed and the row, so partitioning cannot matter.
+
+    They repeat only when the impression has fewer than K.
+    """
+    clicks = impressions.select(
+        "impression_key",
+        "user_id",
+        "time",
+        spark.latest(F.col("history"), settings.history).alias("history"),
+        F.array_except("candidates", "clicks").alias("passed_over"),
+        F.explode("clicks").alias("clicked"),
+    ).where(F.size("passed_over") > 0)
+    salt = F.xxhash64(F.lit(seed), "impression_key", "clicked")
+
+    def keyed(news_id: Column) -> Column:
+        return F.struct(F.xxhash64("salt", news_id).alias("key"), news_id.alias("news_id"))
+
+    shuffled = clicks.withColumn("salt", salt).withColumn(
+        "shuffled", F.slice(F.sort_array(F.transform("passed_over", keyed)), 1, settings.negatives)["news_id"]
+    )
+    repeated = F.flatten(F.array_repeat("shuffled", F.ceil(settings.negatives / F.size("shuffled")).cast("int")))
+    return shuffled.select(
+        "impression_key",
+        "user_id",
+        "time",
+        "history",
+        "clicked",
+        F.slice(repeated, 1, settings.negatives).alias("negatives"),
+    )
+
+
+def build_samples(workspace: Workspace, day: date) -> steps.Result:
+    """Write the day's samples, and renew those of the training window that late data or a setting outdated."""
+    rebuild_histories(workspace, day)
+    return _renew(workspace, day)
+
+
+@on_snapshot
+def _renew(workspace: Workspace, day: date) -> steps.Result:
+    gate.ensure(workspace, day).require()
+    lake, settings = workspace.lake, workspace.settings
+    for one in gate.passed_days(workspace, window(day, settings.train.window_days)):
+        inputs = {
+            "logs": lake.stamp("impressions", [one]),
+            "seed": settings.seed,
+            **settings.samples.model_dump(),
+        }
+        result = steps.run(
+            lake, "samples", one, partial(_write, workspace, one), inputs=inputs, outputs=[("samples", one)]
+        )
+    return result
+
+
+def _write(workspace: Workspace, day: date) -> steps.Result:
+    settings = workspace.settings
+    with progress.working(f"Drawing the samples of {day}"):
+        drawn = draw(spark.read(workspace, "impressions", [day]), settings.samples, settings.seed)
+        spark.publish(workspace, "samples", drawn, day)
+    return select(_COUNTS, impressions=workspace.lake.dataset("impressions", [day])).to_pylist()[0]

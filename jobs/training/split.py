@@ -1,0 +1,54 @@
+"""Dividing a night's training window by time: training, then early stopping, then promotion."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from evenfeed.jobs.config.workspace import Workspace, window
+from evenfeed.jobs.quality import gate
+from evenfeed.sql.engine import select
+
+USABLE = "len(clicks) BETWEEN 1 AND len(candidates) - 1"
+_NEWEST = f"""
+    FROM (SELECT time, len(clicks) AS n FROM impressions WHERE {USABLE} ORDER BY ALL DESC LIMIT $enough) ORDER BY ALL
+"""
+
+
+@dataclass(frozen=True)
+class Split:
+    days: list[date]
+    train_from: datetime
+    train_until: datetime
+    """Impressions between these moments, both included, are trained on."""
+    stop_until: datetime
+    """Later ones up to this moment choose the epoch. The rest fit nothing, and decide promotion."""
+
+    @property
+    def training(self) -> ds.Expression:
+        return (ds.field("time") >= self.train_from) & (ds.field("time") <= self.train_until)
+
+
+def split(workspace: Workspace, night: date, holdouts: int = 2) -> Split | None:
+    """None if the window's passed days hold no impression with both a click and an unclicked article."""
+    settings = workspace.settings.train
+    days = gate.passed_days(workspace, window(night, settings.window_days))
+    impressions = workspace.lake.dataset("impressions", days)
+    # Older impressions than these can change neither the size of a hold-out nor which clicks fit under the cap.
+    enough = settings.max_clicks + holdouts * settings.max_holdout + int(settings.max_holdout / settings.holdout_share)
+    usable = select(_NEWEST, impressions=impressions, enough=enough)
+    times = usable["time"]
+    if not len(times):
+        return None
+    held = min(int(len(times) * settings.holdout_share), settings.max_holdout)
+    last = len(times) - holdouts * held - 1
+    fitting = int((np.cumsum(usable["n"].to_numpy()[last::-1]) <= settings.max_clicks).sum())
+    return Split(days, *(times[at].as_py() for at in (last + 1 - max(fitting, 1), last, last + held)))
+
+
+def between(workspace: Workspace, days: list[date], after: datetime, until: datetime) -> pa.Table:
+    """The impressions of a hold-out, in order of time."""
+    rows = workspace.lake.dataset("impressions", days).filter((ds.field("time") > after) & (ds.field("time") <= until))
+    return select(f"SELECT * FROM rows WHERE {USABLE} ORDER BY time, impression_key", rows=rows.to_table())

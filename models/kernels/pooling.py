@@ -1,0 +1,136 @@
+"""Layers that turn each ragged row, a title or a history, into one vector.
+
+Each takes a table of distinct vectors and rows of indexes into it. Its first linear map, `project`, runs on the
+table, so a word or an article that occurs many times is multiplied once.
+"""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from evenfeed.models.config import LsturConfig
+from evenfeed.models.kernels.attention import self_attention
+from evenfeed.models.kernels.precision import Linear
+from evenfeed.models.kernels.recurrence import lstm_states
+from evenfeed.models.layers import Dropout, Tanh, gather, tensor
+from evenfeed.models.ragged import Ragged
+
+# On a CPU, one more attention call costs about as much as this many padded places.
+_PADDING_WORTH_A_CALL = 48
+
+Merge = Literal["additive", "attention", "mean", "max"]
+"""`additive` is NRMS's attention, q · tanh(W c + b). `attention` is LSTUR's, the scalar tanh(v · c + b)."""
+
+
+class Pool(nn.Module):
+    """Merges a row's vectors as they are. A subclass first gives each vector the context of its row."""
+
+    def __init__(self, project: nn.Module, size: int, merge: Merge, attention_size: int) -> None:
+        super().__init__()
+        self.project, self.size, self.merge = project, size, merge
+        self.attention = nn.Sequential()
+        if merge == "additive":
+            self.attention.extend([Linear(size, attention_size), Tanh(), nn.Linear(attention_size, 1, bias=False)])
+        elif merge == "attention":
+            self.attention.extend([nn.Linear(size, 1), nn.Tanh()])
+
+    def context(self, projected: Tensor, rows: Ragged) -> tuple[Tensor, Ragged]:
+        """Vectors of this layer's size, and each row's places among them."""
+        return projected, rows
+
+    def weights(self, context: Tensor, places: Ragged) -> Tensor:
+        """Each entry's share of its row's attention."""
+        row = tensor(places.rows, context)
+        logits = gather(self.attention(context).squeeze(1), places.values)
+        peak = logits.new_zeros(len(places)).scatter_reduce(0, row, logits.detach(), "amax", include_self=False)
+        weights = (logits - peak[row]).exp()
+        return weights / logits.new_zeros(len(places)).index_add(0, row, weights).index_select(0, row)
+
+    def forward(self, projected: Tensor, rows: Ragged, start: Tensor | None = None) -> Tensor:  # -> [rows, size]
+        """An empty row gives zeros. A pool has no state that `start` could begin, so it is added."""
+        if not len(rows.values):
+            return projected.new_zeros(len(rows), self.size) if start is None else start
+        context, places = self.context(projected, rows)
+        mode, weights = ("sum", self.weights(context, places)) if self.attention else (self.merge, None)
+        place, starts = tensor(places.values, context), tensor(places.offsets[:-1], context)
+        merged = F.embedding_bag(place, context, starts, mode=mode, per_sample_weights=weights)
+        return merged if start is None else start + merged
+
+
+def buckets(lengths: np.ndarray, split: bool) -> list[np.ndarray]:
+    """The rows that are not empty, in groups of similar length, longest first."""
+    order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+    ordered = lengths[order]
+    cuts = [0]
+    if split:
+        steps = np.flatnonzero(np.diff(ordered)) + 1
+        for step, end in zip(steps, [*steps[1:], len(order)], strict=False):
+            padding = (ordered[cuts[-1]] - ordered[cuts[-1] : end]).sum()
+            if padding > _PADDING_WORTH_A_CALL:
+                cuts.append(int(step))
+    return np.split(order, cuts[1:])
+
+
+class SelfAttentionPool(Pool):
+    """NRMS's encoder: multi-head self-attention within each row, then additive attention over it."""
+
+    def __init__(self, input_size: int, heads: int, head_size: int, attention_size: int, dropout: float) -> None:
+        project = Linear(input_size, 3 * heads * head_size, bias=False)  # to queries, keys and values
+        nn.init.normal_(project.weight, std=input_size**-0.5)
+        super().__init__(project, heads * head_size, "additive", attention_size)
+        self.heads = heads
+        self.dropout = Dropout(dropout)
+
+    def context(self, projected: Tensor, rows: Ragged) -> tuple[Tensor, Ragged]:
+        groups = buckets(rows.lengths, split=not projected.is_cuda)
+        real = [np.arange(rows.lengths[group[0]]) < rows.lengths[group, None] for group in groups]
+        places = [
+            (rows.offsets[group, None] + np.arange(mask.shape[1]) * mask).ravel()
+            for group, mask in zip(groups, real, strict=True)
+        ]
+        place = np.concatenate(places)
+        context = self_attention(gather(projected, rows.values[place]), real, self.heads)  # [padded places, size]
+        unpadded = np.flatnonzero(np.concatenate([mask.ravel() for mask in real]))
+        in_order = np.empty_like(unpadded)
+        in_order[place[unpadded]] = unpadded
+        return self.dropout(context), rows.with_values(in_order)
+
+
+class ConvolutionPool(Pool):
+    """A convolution with ReLU over each row."""
+
+    def __init__(self, input_size: int, config: LsturConfig, merge: Merge) -> None:
+        project = Linear(input_size, config.window * config.filters, bias=False)  # to each tap's product
+        super().__init__(project, config.filters, merge, config.attention_size)
+        self.window = config.window
+        self.bias = nn.Parameter(torch.zeros(self.size))
+        self.dropout = Dropout(config.dropout)
+
+    def context(self, projected: Tensor, rows: Ragged) -> tuple[Tensor, Ragged]:
+        # A convolution at one word is the sum, over its window, of each neighbour's product with one tap.
+        products = projected.view(-1, self.size)  # [distinct * window, filters]
+        shift = np.arange(self.window) - self.window // 2
+        position = rows.positions[:, None] + shift
+        inside = (position >= 0) & (position < rows.lengths[rows.rows, None])
+        word, tap = np.nonzero(inside)
+        terms = Ragged.from_lengths(rows.values[word + shift[tap]] * self.window + tap, inside.sum(axis=1))
+        sums = F.embedding_bag(
+            tensor(terms.values, products), products, tensor(terms.offsets[:-1], products), mode="sum"
+        )
+        return self.dropout(sums + self.bias).relu_(), Ragged.places(rows.lengths)
+
+
+class LstmPool(Pool):
+    """The states of an LSTM that reads each row from its start."""
+
+    def __init__(self, input_size: int, config: LsturConfig, merge: Merge) -> None:
+        super().__init__(Linear(input_size, 4 * config.filters), config.filters, merge, config.attention_size)
+        self.hidden = Linear(self.size, 4 * self.size, bias=False)
+        self.dropout = Dropout(config.dropout)
+
+    def context(self, projected: Tensor, rows: Ragged) -> tuple[Tensor, Ragged]:
+        states, places = lstm_states(projected, rows, projected.new_zeros(len(rows), self.size), self.hidden)
+        return self.dropout(states), places

@@ -1,0 +1,122 @@
+"""The nightly report: its figures against a plain computation, and its page in a browser."""
+
+import math
+import re
+import statistics
+from collections import Counter, defaultdict
+
+import pytest
+from support import DAYS, FLAGS, cli, rows
+
+from evenfeed.jobs.report import charts
+from evenfeed.jobs.schedule import night, states
+
+MARKUP = '<b>Sale</b> & "more" <script>alert(1)</script> $x$'
+
+
+def visit(browser, path, width=1280):
+    page, troubles = browser.new_page(viewport={"width": width, "height": 800}), []
+    page.on("console", lambda message: troubles.append(message.text))
+    page.on("pageerror", lambda error: troubles.append(error))
+    page.on("request", lambda request: request.is_navigation_request() or troubles.append(request.url))
+    page.goto(path.as_uri())
+    return page, troubles
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_every_chart_is_drawn_with_no_error_and_no_request(browser, site, width):
+    page, troubles = visit(browser, site.reports / f"{DAYS[2]}.html", width)
+    drawn = page.eval_on_selector_all(
+        "figure",
+        """all => all.map(one => [one.id, one.querySelector('svg').getBoundingClientRect().width,
+            one.querySelectorAll('svg path[clip-path]').length, one.querySelector('figcaption').innerText])""",
+    )
+    assert {name for name, *_ in drawn} == set(charts._CHARTS)
+    assert all(size > 300 and marks >= 3 and caption for _, size, marks, caption in drawn)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    answers = page.locator(".answers").bounding_box()
+    assert answers["y"] + answers["height"] < 800
+    assert "simulated logs" in page.inner_text(".simulated")
+    assert "VADER" in page.inner_text("body")
+    assert troubles == []
+
+
+def test_the_index_leads_to_each_night(browser, site):
+    page, _ = visit(browser, site.reports / "index.html")
+    assert page.locator("td a").all_inner_texts() == [str(day) for day in reversed(DAYS[:3])]
+    page.click(f"text={DAYS[1]}")
+    assert page.inner_text("h1") == f"Night of {DAYS[1]}"
+
+
+def test_headlines_show_as_typed_and_readers_are_not_named(browser, copy):
+    revisions = copy.lake.read("article_revisions").to_pylist()
+    copy.lake.write("article_revisions", [row | {"title": MARKUP} for row in revisions])
+    assert cli("report", "--home", copy.home).code == 0
+    page, troubles = visit(browser, copy.reports / f"{DAYS[2]}.html")
+    assert page.locator(".reader").count() == 3
+    assert all(cell.endswith(MARKUP) for cell in page.locator(".reader td.text").all_inner_texts())
+    assert troubles == []
+    named = {user for (user,) in rows(copy, "SELECT user_id FROM readers WHERE user_id LIKE 'U%'")}
+    assert not named & set(re.findall(r"\w+", page.content()))
+
+
+def test_a_forgotten_reader_is_cut_out_of_the_reports(copy):
+    ((reader,),) = rows(copy, "SELECT user_id FROM report_examples WHERE night = $day AND place = 1", day=DAYS[2])
+    assert cli("forget", reader, "--home", copy.home).code == 0
+    assert re.findall(r'id="reader-(\d)"', (copy.reports / f"{DAYS[2]}.html").read_text()) == ["0", "2"]
+
+
+@pytest.mark.parametrize(("outcome", "words"), [("failed", "training failed"), ("late", "did not end in time")])
+def test_the_first_screen_says_why_the_model_is_not_new(copy, outcome, words):
+    states.record(copy, DAYS[2], outcome)
+    assert words in night.review(copy, DAYS[2]).read_text()
+
+
+def test_a_night_with_no_lists_says_so(workspace, logs):
+    for command in (["ingest", logs / str(DAYS[0])], ["check"], ["report"]):
+        assert cli(*command, "--home", workspace.home, *FLAGS).code == 0
+    assert "still has the lists of an earlier night" in (workspace.reports / f"{DAYS[0]}.html").read_text()
+    assert "no lists" in (workspace.reports / "index.html").read_text()
+
+
+@pytest.mark.parametrize(("ranker", "order"), [("served", "rank"), ("unbalanced", "rank_before")])
+def test_the_lists_figures_equal_a_plain_computation(site, ranker, order):
+    day = DAYS[3]
+    articles = {
+        row[0]: row[1:] for row in rows(site, "SELECT news_id, category, sentiment, first_seen_at FROM articles")
+    }
+    places = f"SELECT user_id, list(news_id ORDER BY {order}) FROM (FROM recommendations UNION ALL FROM spares)"
+    lists = dict(rows(site, f"{places} WHERE day = $day AND {order} <= 10 GROUP BY 1", day=day))
+    before = dict(
+        rows(site, "SELECT user_id, list(news_id) FROM recommendations WHERE day = $day GROUP BY 1", day=DAYS[2])
+    )
+    each = defaultdict(list)
+    for user, history, mood in rows(site, "SELECT user_id, history, mood FROM readers WHERE day = $day", day=DAYS[2]):
+        categories, tones, seen = zip(*(articles[news_id] for news_id in lists[user]), strict=True)
+        shares, read = Counter(categories), Counter(articles[one][0] for one in history if one in articles)
+        each["senti@10"].append(max(0, mood * sum(tones)))
+        each["tone_spread"].append(statistics.pstdev(tones))
+        each["toneless_share"].append(tones.count(0) / 10)
+        each["category_entropy"].append(-sum(n / 10 * math.log2(n / 10) for n in shares.values()))
+        each["age_hours"].append(statistics.mean((site.end_of(DAYS[2]) - at).total_seconds() for at in seen) / 3600)
+        if history:
+            each["category_match"].append(sum(min(n / 10, read[name] / read.total()) for name, n in shares.items()))
+        if user in before:
+            each["overlap"].append(len({*lists[user]} & {*before[user]}) / 10)
+    held = Counter(news_id for one in lists.values() for news_id in one)
+    counts = [held[news_id] for (news_id,) in rows(site, "SELECT news_id FROM pool WHERE day = $day", day=DAYS[2])]
+    expected = {name: statistics.mean(values) for name, values in each.items()} | {
+        "coverage": len(held) / len(counts),
+        "gini": sum(abs(a - b) for a in counts for b in counts) / (2 * len(counts) * sum(counts)),
+    }
+    figures = "SELECT metric, value FROM list_metrics WHERE day = $day AND ranker = $ranker AND segment = 'all'"
+    stored = dict(rows(site, figures, day=day, ranker=ranker))
+    assert {name: stored[name] for name in expected} == pytest.approx(expected, abs=1e-6)
+
+
+def test_distributions_add_up(site):
+    totals = "SELECT name, sum(value), sum(value * n) FROM distributions WHERE day = $day AND series = 'all' GROUP BY 1"
+    found = {name: rest for name, *rest in rows(site, totals, day=DAYS[1])}
+    assert (found["article_sentiment"][0], found["reader_mood"][0]) == pytest.approx((1, 1))
+    ((clicks,),) = rows(site, "SELECT sum(len(clicks)) FROM impressions WHERE day = $day", day=DAYS[1])
+    assert found["click_rate"][1] == pytest.approx(int(clicks), abs=0.01)
