@@ -19,7 +19,7 @@ from evenfeed.jobs.report.examples import remove_example
 from evenfeed.jobs.runtime import progress
 from evenfeed.lake.erasure import erase_reader
 from evenfeed.lake.errors import EvenfeedError
-from evenfeed.lake.schemas import TABLES
+from evenfeed.lake.schemas import FALLBACK_KEY, TABLES
 from evenfeed.lake.store import Lake
 from evenfeed.sql.engine import select
 
@@ -38,7 +38,7 @@ class Forgetting:
 
 def forget(workspace: Workspace, user_id: str) -> Forgetting:
     lake, user_id = workspace.lake, user_id.strip()
-    if not user_id or user_id == export.FALLBACK_KEY:
+    if not user_id or user_id == FALLBACK_KEY:
         raise EvenfeedError("Give a reader's id, as it stands in the logs.")
     # The locks come in this order, so that ingests go on during the wait for the first.
     with lake.in_use(alone=True), lake.lock("ingest"), progress.working("Forgetting"):

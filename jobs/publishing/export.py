@@ -16,10 +16,10 @@ from evenfeed.jobs.data.published import current_night
 from evenfeed.lake import files, steps
 from evenfeed.lake.draft import drafting
 from evenfeed.lake.registry import digest
+from evenfeed.lake.schemas import FALLBACK_KEY
 from evenfeed.lake.store import Lake
 from evenfeed.sql.engine import select
 
-FALLBACK_KEY = "__fallback__"
 MANIFEST = "current.json"
 
 _TABLES = ("recommendations", "spares")

@@ -73,9 +73,7 @@ def _score(workspace: Workspace, day: date, folder: Path) -> steps.Result:
 
     def work() -> steps.Result:
         with progress.working(f"Ranking the lists for {day + ONE_DAY}"):
-            active_since = window(day, settings.lists.active_days)[0]
-            shown, reads = (spark.read(workspace, table, days) for table in ("impressions", "reads"))
-            active = readers.readers(shown, passed, active_since, settings.samples.history, reads)
+            active = readers.active_readers(workspace, day, passed, folder)
             active = spark.checkpoint(with_mood(active, articles, folder), folder / "readers")
             written = ds.dataset(folder / "readers")
             needed, count = workers.needed_articles(articles, recent, written), written.count_rows()

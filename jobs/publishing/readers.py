@@ -1,12 +1,22 @@
 """Each active reader's history as it stands at the night's midnight."""
 
 from datetime import date
+from pathlib import Path
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from evenfeed.jobs.config.workspace import Workspace, window
 from evenfeed.jobs.runtime import spark
 from evenfeed.lake.schemas import ANONYMOUS
+
+
+def active_readers(workspace: Workspace, night: date, passed: list[date], scratch: Path) -> DataFrame:
+    """Give the `user_id`, `history` and `read` of each reader who gets a list. `passed` are the trusted days."""
+    lists = workspace.settings.lists
+    days = window(night, max(lists.history_days, lists.active_days))
+    impressions, reads = (spark.read(workspace, table, days) for table in ("impressions", "reads"))
+    return readers(impressions, passed, window(night, lists.active_days)[0], workspace.settings.samples.history, reads)
 
 
 def readers(

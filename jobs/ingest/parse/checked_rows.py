@@ -14,8 +14,7 @@ from pyspark.sql import DataFrame
 from evenfeed.jobs.ingest.formats import limits
 from evenfeed.jobs.ingest.merge.ledger import FORGOTTEN
 from evenfeed.jobs.ingest.parse import id_lists, times, zones
-from evenfeed.jobs.publishing.export import FALLBACK_KEY
-from evenfeed.lake.schemas import ANONYMOUS
+from evenfeed.lake.schemas import ANONYMOUS, FALLBACK_KEY
 
 LISTS = ("history", "candidates", "clicks")
 Finish = Callable[[pa.RecordBatch], pa.RecordBatch]
