@@ -21,8 +21,7 @@ from evenfeed.jobs.evaluation.backtest import backtest
 from evenfeed.jobs.evaluation.measure import Figures
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.quality import gate
-from evenfeed.jobs.ranking import pool
-from evenfeed.jobs.ranking.relevance import Ranker, blend
+from evenfeed.jobs.ranking.policy import Policy
 from evenfeed.jobs.schedule.night import retrain
 from evenfeed.jobs.training.samples import build_samples
 from evenfeed.lake.branches import branch
@@ -55,7 +54,7 @@ def prepared(logs: Path, folder: Path, until: date) -> Workspace:
 def replay(base: Workspace, name: str, overrides: list[str], until: date) -> Workspace:
     """The nights' training, promotion and backtests with other settings. Steps that are done are skipped."""
     site = replace(Workspace.open(base.home, overrides), lake=branch(base.lake, base.home.with_name(name), TABLES))
-    for day in gate.passed_days(site, (day for day in site.lake.days("impressions") if day < until)):
+    for day in gate.passed_days(site.lake, (day for day in site.lake.days("impressions") if day < until)):
         retrain(site, day)
         backtest(site, day + ONE_DAY)
     return site
@@ -90,12 +89,10 @@ def other_scores(site: Workspace, day: date, shown: Impressions) -> dict[str, np
     }
     night = day - ONE_DAY
     if champion := site.registry.champion(night):
-        ranker = Ranker.of(site, champion)
-        signals = ranker.prime(site, shown.catalogue, night, pool.popularity(site, night)).signals(shown)
-        cold = shown.cold[shown.candidates.rows]
-        for name in ranker.weights:
-            without = blend(signals, ranker.weights | {name: 0})
-            scores[f"blend without {name}"] = np.where(cold, signals["click_rate"], without)
+        policy = Policy.as_of(site, site.end_of(night), champion).with_articles(site, shown.catalogue)
+        signals = policy.signals(shown)
+        for name, values in signals.items():
+            scores[f"blend without {name}"] = policy.relevance(shown, signals | {name: np.zeros_like(values)})
     return scores
 
 
@@ -116,7 +113,7 @@ def main() -> None:
     given = parser.parse_args()
 
     base = prepared(given.logs, given.folder, given.until)
-    days = gate.passed_days(base, window(given.until, (given.until - given.since).days + 1))
+    days = gate.passed_days(base.lake, window(given.until, (given.until - given.since).days + 1))
     shown = {day: logged(base, day) for day in days}
     parts: dict[tuple[str, str], list[Figures]] = {}
     for variant in dict.fromkeys(["default", *given.variants]):

@@ -25,6 +25,7 @@ from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.schedule.night import run_night
 from evenfeed.lake import steps
+from evenfeed.lake.steps import Step
 from evenfeed.sql import named
 
 EVENFEED = Path(sys.executable).with_name("evenfeed")
@@ -43,7 +44,7 @@ def command_seconds(*arguments: object) -> float:
 def _week(logs: Path, home: Path, nights: int) -> None:
     """As `evenfeed run`, except that the days before the last `nights` are only checked."""
     site = Workspace.open(home)
-    steps.run(site.lake, "ingest", date.min, lambda: {"files": len(ingest(site, [logs]))}, inputs={})
+    Step("ingest", dict).run(site.lake, date.min, lambda: {"files": len(ingest(site, [logs]))}, inputs={})
     days = site.lake.days("impressions")
     for day in days[:-nights]:
         gate.check(site, day)
@@ -53,7 +54,9 @@ def _week(logs: Path, home: Path, nights: int) -> None:
 
 def _week_under_airflow(logs: Path, home: Path, nights: int) -> None:
     site = Workspace.open(home)
-    steps.run(site.lake, "ingest", date.min, lambda: {"s": command_seconds("ingest", logs, "--home", home)}, inputs={})
+    Step("ingest", dict).run(
+        site.lake, date.min, lambda: {"s": command_seconds("ingest", logs, "--home", home)}, inputs={}
+    )
     with airflow_local.running(site, [], 0) as (api, processes):
         for day in site.lake.days("impressions")[-nights:]:
             airflow_night.send(api, processes, site, day)

@@ -1,6 +1,7 @@
 """Balanced lists for 200,000 readers from a pool of 5,000, beside the bare product and top-k."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from datetime import date
 from functools import partial
 
@@ -16,10 +17,9 @@ from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.data.arrays import Catalogue
 from evenfeed.jobs.publishing import workers
-from evenfeed.jobs.publishing.job import rank, with_mood
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.ranking import pool
-from evenfeed.jobs.ranking.relevance import Ranker
+from evenfeed.jobs.ranking.policy import Policy
 from evenfeed.jobs.runtime import spark
 from evenfeed.jobs.schedule.night import retrain
 from evenfeed.lake.schemas import IDS, TEXT
@@ -56,29 +56,31 @@ def _readers(site: Workspace, articles: pa.Table) -> pa.Table:
 def scoring(logs: Logs) -> Iterator[Row]:
     site, day = logs.stored(*_BRIEFLY), logs.days[-1]
     version = _champion(site, day)
-    ranker, articles, counts = Ranker.of(site, version), catalogue.articles(site, day), pool.popularity(site, day)
+    policy = replace(Policy.as_of(site, site.end_of(day), version), strength=0.4).loaded(site)
+    articles, counts = catalogue.articles(site, day), policy.counts
     recent, readers = pool.pool(site, day, articles, counts).slice(0, _ARTICLES), _readers(site, articles)
     needed = workers.needed_articles(articles, recent, readers)
     known = Catalogue(needed)
-    primed = ranker.prime(site, known, day, counts)
+    encoded = policy.with_articles(site, known).encoded
+    assert encoded
 
     with site.lake.scratch() as folder:
         pq.write_table(readers, folder / "readers.parquet", row_group_size=20_000)
         active = spark.read_staged(site, folder / "readers.parquet", readers.schema)
-        active = spark.checkpoint(with_mood(active, articles, folder), folder / "readers")  # as the step does
-        plan = workers.Plan(folder, site.settings, 0.4, version, site.registry.folder(version))
+        active = spark.checkpoint(workers.with_mood(active, articles, folder), folder / "readers")  # as the step does
 
         def ours() -> None:
-            plan.save(needed, recent, ranker.prime(site, known, day, counts))
-            assert rank(active, _READERS, plan).count_rows() == _READERS * site.settings.lists.k
+            ready, files = policy.with_articles(site, known), site.registry.path(version)
+            saved = workers.SavedPolicy.save(ready, needed, recent, folder, files)
+            assert workers.rank(active, _READERS, saved).count_rows() == _READERS * site.settings.lists.k
 
         taken = seconds(ours)
 
     some = readers.slice(0, max(_BLOCKS))
     history = known.histories(some["history"], site.settings.samples.history)
-    sides = primed.encode_readers(some["user_id"].to_pylist(), history)
-    left = torch.cat([sides[name] for name in ranker.models], dim=1)
-    right = torch.cat([primed.articles[name] for name in ranker.models], dim=1)[known.rows(recent["news_id"])]
+    sides = encoded.encode_readers(some["user_id"].to_pylist(), history)
+    left = torch.cat([sides[name] for name in encoded.blend.models], dim=1)
+    right = torch.cat([encoded.articles[name] for name in encoded.blend.models], dim=1)[known.rows(recent["news_id"])]
 
     def bare(multiply: Callable[[Tensor, Tensor], Tensor], block: int) -> None:
         for start in range(0, _READERS, block):

@@ -16,8 +16,8 @@ from benchmarks.logs import BUILD
 from benchmarks.scale import command_seconds
 from evenfeed.cli.output import show
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.data.results import SCORE, Published
 from evenfeed.jobs.publishing.export import export
-from evenfeed.lake import steps
 
 NIGHT, K, SPARES, POOL = date(2025, 3, 5), 10, 5, 5000
 
@@ -50,7 +50,7 @@ def _publish(site: Workspace, count: int) -> None:
             "model_version": pa.repeat("2025-03-05-blend-00000000", len(rank)),
         }
         lake.write(table, pa.table(columns), NIGHT + ONE_DAY)
-    steps.run(lake, "score", NIGHT, lambda: {"k": K, "spares": SPARES, "champion": None, "readers": count}, inputs={})
+    SCORE.run(lake, NIGHT, lambda: Published(count, POOL, None, None, 0, 0, 0, K, SPARES), inputs={})
     export(site)
 
 

@@ -6,10 +6,10 @@ Stores a day's logs from `landing/`, checks them, and draws their training sampl
 | Task | If it is red | What to do |
 | --- | --- | --- |
 | `wait_for_logs` | `landing/` cannot be read, or a manual run named a day with no logs near it | Check the mount, or the day |
-| `store` | A file cannot be read (the log names it, and the others were stored), or Spark failed three times. The file's day is blocked | Deliver the file again, remove it, give the setting or mend Spark, then clear the task |
+| `store` | A file cannot be read (the log names it, and the others were stored), or Spark failed three times. The file's day is blocked | Deliver the file again, remove it, give the setting or fix Spark, then clear the task |
 | `all_stored` | Only ever after `store`, so that the run is red too | See `store` |
 | `quality_gate` | The day is blocked, and nothing trains on it. The log ends with each failed check and its limit. `0 pages` means that no logs came | Deliver corrected files and clear `store`. If the day is sound, trigger this DAG with its **Day** and a **Reason to accept** |
-| `samples` | Spark failed three times | Mend Spark, then clear the task |
+| `samples` | Spark failed three times | Fix Spark, then clear the task |
 
 A day closes on `landing/DAY/_SUCCESS`, or at `airflow.logs_deadline_hour`. Files that come later are read by the
 next run, which corrects their day. `samples` is skipped when the night has been retrained already. `retrain_earlier`
@@ -26,7 +26,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from evenfeed.dags import wiring
 from evenfeed.dags.home import site_settings
 from evenfeed.jobs.ingest import landing
-from evenfeed.jobs.schedule import night, states
+from evenfeed.jobs.schedule import calendar, night, states
 
 settings = site_settings()
 heavy = timedelta(hours=settings.airflow.task_hours)
@@ -66,7 +66,7 @@ def samples() -> None:
 
     site, day = wiring.this_night()
     build_samples(site, day)
-    if not states.is_due(site, day):
+    if states.state_of(site, day).training != "due":
         raise AirflowSkipException(f"The samples are up to date. The night of {day}, or a later one, has retrained.")
     wiring.announce(wiring.SAMPLES, day=str(day), backfill=wiring.run_type() == "backfill")
 
@@ -85,8 +85,10 @@ def retrain_earlier() -> None:
 @wiring.plainly
 def keep_champion() -> None:
     site, day = wiring.this_night()
-    if wiring.run_type() == "backfill" or not night.goes_on_untrained(site, day):
+    waits = wiring.run_type() == "backfill" or night.due_retraining(site, day)
+    if waits or not calendar.is_live(site, day, datetime.now(UTC)) or states.state_of(site, day).published:
         raise AirflowSkipException("There are no lists to release.")
+    night.end_retraining(site, day)
     wiring.announce(wiring.CHAMPION, day=str(day))
 
 

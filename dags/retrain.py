@@ -6,7 +6,7 @@ Trains each network on the newest samples, blends them into a challenger, and pr
 | Task | If it is red | What to do |
 | --- | --- | --- |
 | `pick_night` | A manual run named a blocked day, or a backfill ran for over a week | Accept the day in `evenfeed_ingest`, or trigger this DAG again |
-| `train_*` | The model failed twice, or ran past `airflow.train_hours`. Common causes: GPU memory, or a pretrained model that cannot be downloaded | Mend the cause and clear the task, or leave it to the next night |
+| `train_*` | The model failed twice, or ran past `airflow.train_hours`. Common causes: GPU memory, or a pretrained model that cannot be downloaded | Fix the cause and clear the task, or leave it to the next night |
 | `promote` | The day's backtest failed, or the challenger could not be blended or judged | As above. A challenger that merely loses is not a failure: `evenfeed models list` gives the reason |
 
 A training task that stays *scheduled* has no pool: create the one named by `airflow.gpu_pool`. One that stays
@@ -47,9 +47,9 @@ def pick_night() -> PokeReturnValue:
     if backfill and ingest_is_busy():
         return PokeReturnValue(is_done=False)
     day = (backfill and states.newest_due(site, since=day)) or day
-    if not (wiring.was_asked_for() or states.is_due(site, day)):
+    if not (wiring.was_asked_for() or states.state_of(site, day).training == "due"):
         raise AirflowSkipException(f"The night of {day}, or a later one, has retrained.")
-    gate.require_checked(site, day).require()
+    gate.require_checked(site.lake, day).require()
     return PokeReturnValue(is_done=True, xcom_value=str(day))
 
 
@@ -74,8 +74,9 @@ def promote(day: str) -> str | None:
 def release_lists(day: str | None) -> None:
     # A blocked night that has an earlier day trained on waits for that model.
     waiting = max([day or "", *(extra.get("night", "") for extra in wiring.events())])
-    if not waiting or not night.ends_retraining(workspace(), date.fromisoformat(waiting)):
+    if not waiting or states.state_of(site := workspace(), date.fromisoformat(waiting)).published:
         raise AirflowSkipException("There are no lists to release.")
+    night.end_retraining(site, date.fromisoformat(waiting))
     wiring.announce(wiring.CHAMPION, day=waiting)
 
 

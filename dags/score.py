@@ -7,7 +7,7 @@ such as `evenfeed block` changes the export, a run starts that only sends the `e
 
 | Task | If it is red | What to do |
 | --- | --- | --- |
-| `publish_lists` | **Urgent.** The site still has the previous lists. Spark failed, the champion's files are damaged, or the lists failed their checks | Mend the cause named in the log, then clear the task |
+| `publish_lists` | **Urgent.** The site still has the previous lists. Spark failed, the champion's files are damaged, or the lists failed their checks | Fix the cause named in the log, then clear the task |
 | `check_fresh` | **Urgent.** The current lists are for an earlier day or hold only old articles, or no logs have passed the gate for `airflow.stale_days` | See `publish_lists`, or the gate in `evenfeed_ingest` |
 | `report` | The backtest or the report is missing. The lists are out | Clear the task when convenient |
 
@@ -36,7 +36,7 @@ heavy = timedelta(hours=settings.airflow.task_hours)
 def publish_lists() -> None:
     site = workspace()
     with site.lake.lock("announce"):
-        published = False
+        published = None
         if not wiring.only_announces():
             site, day = wiring.live_night()
             night.catch_up(site, day)

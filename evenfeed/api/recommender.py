@@ -25,10 +25,10 @@ class Recommender:
     `category`, `subcategory` and `sentiment`. An English title with no sentiment is scored by VADER.
     """
 
-    def __init__(self, predictor: predict.Predictor) -> None:
+    def __init__(self, predictor: predict.Predictor, version: str) -> None:
         self._predictor = predictor
-        self.version: str = predictor.version
-        self.networks: list[str] = list(predictor.ranker.models)
+        self.version: str = version
+        self.networks: list[str] = list(predictor.workspace.registry.card(version)["networks"])
 
     def __repr__(self) -> str:
         return f"<Recommender {self.version}>"
@@ -72,7 +72,8 @@ class Recommender:
 def load(home: str | os.PathLike[str] = "workspace", version: str | None = None) -> Recommender:
     """A workspace's champion, or another version, with the articles and click rates of its last day of logs."""
     workspace = Workspace.open(Path(home))
-    return Recommender(predict.Predictor.of(workspace, predict.choose(workspace, version)))
+    version = predict.choose(workspace, version)
+    return Recommender(predict.Predictor.of(workspace, version), version)
 
 
 def _impressions(frame: pd.DataFrame) -> pa.Table:

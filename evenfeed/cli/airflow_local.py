@@ -27,7 +27,6 @@ from evenfeed.lake.errors import EvenfeedError
 HOST = "127.0.0.1"
 _AIRFLOW = [sys.executable, "-m", "airflow"]
 _START_SECONDS = 300
-_JVM = "jvm.json"
 # Airflow writes its folder into these at its first start. The log folders are no evidence: people do move those.
 _FIRST_FOLDER = [
     re.compile(rb"^dags_folder *= *(/.*)/airflow/dags\s*$", re.MULTILINE),
@@ -56,10 +55,6 @@ def running(
         processes = stack.enter_context(supervised(folder, _environment(workspace, overrides, free, database)))
         started = datetime.now(UTC)
         with progress.working("Starting Airflow"):
-            (folder / _JVM).unlink(missing_ok=True)
-            # On a cluster the executors start anew for each session, so a kept JVM would save little.
-            if workspace.settings.spark.master.startswith("local"):
-                processes.start("spark", [sys.executable, "-m", "evenfeed.cli.keep_jvm"])
             processes.run("migrate", [*_AIRFLOW, "db", "migrate"])
             processes.start("api-server", [*_AIRFLOW, "api-server"])
             processes.start("dag-processor", [*_AIRFLOW, "dag-processor"])
@@ -153,6 +148,5 @@ def _environment(workspace: Workspace, overrides: Sequence[str], port: int, data
         "AIRFLOW_HOME": str(folder),
         "EVENFEED_HOME": str(workspace.home),
         "EVENFEED_SET": json.dumps(list(overrides)),
-        "EVENFEED_JVM": str(folder / _JVM),
         "no_proxy": direct,
     }

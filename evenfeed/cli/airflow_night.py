@@ -8,9 +8,9 @@ from evenfeed.cli.airflow_api import Api
 from evenfeed.cli.processes import Processes
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data.published import is_published
+from evenfeed.jobs.data.results import REPORT
 from evenfeed.jobs.ingest import landing
 from evenfeed.jobs.runtime import progress
-from evenfeed.lake import steps
 from evenfeed.lake.errors import EvenfeedError
 
 # One DAG starts the next within a scheduler loop. After this long with nothing running, nothing more will.
@@ -25,7 +25,7 @@ def waiting_days(workspace: Workspace) -> list[date]:
 
 
 def _has_report(workspace: Workspace, day: date) -> bool:
-    return steps.result(workspace.lake, "report", day) is not None
+    return REPORT.result(workspace.lake, day) is not None
 
 
 def send(api: Api, processes: Processes, workspace: Workspace, day: date) -> str:

@@ -22,7 +22,7 @@ def list_versions(form: OutputFormat = Format.TABLE, home: Home = DEFAULT_HOME, 
     from evenfeed.jobs.admin import controls
 
     columns = ["version", "status", "networks", "strength", "auc", "gain", "promoted", "reason"]
-    found = controls.versions(options.workspace(home, overrides))
+    found = controls.versions(options.workspace(home, overrides).lake)
     show(columns, ([row[column] for column in columns] for row in found), form)
 
 
@@ -35,7 +35,7 @@ def pin(
     """Make a version the champion until `models unpin`."""
     from evenfeed.jobs.admin import controls
 
-    say(f"Pinned {controls.pin(options.workspace(home, overrides), version, getpass.getuser())}. {_REPUBLISH}")
+    say(f"Pinned {controls.pin(options.workspace(home, overrides).lake, version, getpass.getuser())}. {_REPUBLISH}")
 
 
 @models.command()
@@ -43,7 +43,7 @@ def unpin(home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
     """Let challengers replace the champion again."""
     from evenfeed.jobs.admin import controls
 
-    champion = controls.unpin(options.workspace(home, overrides), getpass.getuser())
+    champion = controls.unpin(options.workspace(home, overrides).lake, getpass.getuser())
     say(f"{champion} serves until a challenger is promoted.")
 
 
@@ -52,7 +52,9 @@ def rollback(home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
     """Return to the champion before the present one."""
     from evenfeed.jobs.admin import controls
 
-    say(f"The champion is {controls.rollback(options.workspace(home, overrides), getpass.getuser())}. {_REPUBLISH}")
+    say(
+        f"The champion is {controls.rollback(options.workspace(home, overrides).lake, getpass.getuser())}. {_REPUBLISH}"
+    )
 
 
 @app.command()

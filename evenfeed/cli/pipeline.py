@@ -139,7 +139,7 @@ def samples(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = N
     from evenfeed.jobs.training.samples import build_samples
 
     result = build_samples(*options.night(home, overrides, day))
-    say(f"{result['samples']} samples. Skipped {result['without_negatives']} impressions with no negative.")
+    say(f"{result.samples} samples. Skipped {result.without_negatives} impressions with no negative.")
 
 
 @app.command()
@@ -166,14 +166,12 @@ def score(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = Non
     from evenfeed.jobs.data.published import current_night
     from evenfeed.jobs.evaluation.backtest import backtest
     from evenfeed.jobs.schedule.night import publish
-    from evenfeed.lake import steps
 
     workspace, meant = options.night(home, overrides, day)
     day = day or max(meant, current_night(workspace) or meant)
-    publish(workspace, day, again=True)
+    if published := publish(workspace, day, again=True):
+        say(f"Lists for {published.readers} readers, from {published.champion or 'the popular articles'}.")
     backtest(workspace, day)
-    result = steps.result(workspace.lake, "score", day) or {}
-    say(f"Lists for {result['readers']} readers, from {result['champion'] or 'the popular articles'}.")
 
 
 @app.command()

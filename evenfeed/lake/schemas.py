@@ -18,6 +18,8 @@ FLAG = pa.bool_()
 
 ANONYMOUS = "__anonymous__"
 """An impression with no reader id has this and its key for one, so that no two such readers count as the same."""
+FALLBACK = "fallback"
+"""The `model_version` of a list of popular articles."""
 FALLBACK_KEY = "__fallback__"
 """The `user_id` under which the export has the fallback list."""
 

@@ -6,55 +6,66 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, date, datetime
-from typing import Any
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from pydantic import TypeAdapter
 
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.store import Lake
 
-Result = dict[str, Any]
+Result = TypeVar("Result")
 
 
 def records(lake: Lake, day: date) -> dict[str, dict[str, Any]]:
-    """The night's rows of the `steps` table, by step."""
+    """Read the night's rows of the `steps` table, by step."""
     with lake.held_still():
         return {row["step"]: row for row in lake.read("steps", [day]).to_pylist()}
 
 
-def result(lake: Lake, step: str, day: date) -> Result | None:
-    """What a step concluded, or None if it has not finished for that day."""
-    record = records(lake, day).get(step)
-    return json.loads(record["result"]) if record else None
+class Step(Generic[Result]):
+    """A step of a night, and the type of what it concludes."""
+
+    def __init__(self, name: str, result: type[Result]) -> None:
+        self.name = name
+        self._type = TypeAdapter(result)
+
+    def result(self, lake: Lake, day: date) -> Result | None:
+        """Read what the step concluded. None if it has not finished for that day."""
+        record = records(lake, day).get(self.name)
+        return self._type.validate_python(json.loads(record["result"])) if record else None
+
+    def run(
+        self,
+        lake: Lake,
+        day: date,
+        work: Callable[[], Result],
+        *,
+        inputs: Mapping[str, Any],
+        outputs: Sequence[tuple[str, date]] = (),
+        force: bool = False,
+        publishing: Callable[[], AbstractContextManager[Lake]] | None = None,
+    ) -> Result:
+        """Do `work` unless it is already done with the same `inputs`, and its `outputs` stand as it left them.
+
+        A step has one runner at a time, and counts as done only after its last table is published. A step whose
+        tables and record must change together gives `publishing`, which makes the draft that holds those tables.
+        """
+        described = json.dumps(inputs, sort_keys=True, default=str)
+        with lake.in_use(), lake.lock(f"step-{self.name}-{day}"):
+            record = records(lake, day).get(self.name)
+            if force or not record or (record["inputs"], record["outputs"]) != (described, _written(lake, outputs)):
+                started = time.perf_counter()
+                new = {"step": self.name, "inputs": described, "result": json.dumps(self._type.dump_python(work()))}
+                with publishing() if publishing else nullcontext(lake) as target:
+                    record = new | {"outputs": _written(target, outputs), "finished_at": datetime.now(UTC)}
+                    record["seconds"] = time.perf_counter() - started
+                    target.update("steps", partial(_with_record, record), day)
+            return self._type.validate_python(json.loads(record["result"]))
 
 
-def run(
-    lake: Lake,
-    step: str,
-    day: date,
-    work: Callable[[], Result],
-    *,
-    inputs: Mapping[str, Any],
-    outputs: Sequence[tuple[str, date]] = (),
-    force: bool = False,
-    publishing: Callable[[], AbstractContextManager[Lake]] | None = None,
-) -> Result:
-    """Do `work` unless it is already done with the same `inputs`, and its `outputs` stand as it left them.
-
-    A step has one runner at a time, and counts as done only after its last table is published. A step whose tables
-    and record must change together gives `publishing`, which makes the draft that holds those tables.
-    """
-    described = json.dumps(inputs, sort_keys=True, default=str)
-    with lake.in_use(), lake.lock(f"step-{step}-{day}"):
-        done = records(lake, day).get(step)
-        if done and not force and (done["inputs"], done["outputs"]) == (described, _written(lake, outputs)):
-            return json.loads(done["result"])
-        started = time.perf_counter()
-        record: dict[str, Any] = {"step": step, "inputs": described, "result": json.dumps(work(), default=str)}
-        with publishing() if publishing else nullcontext(lake) as target:
-            record["outputs"] = _written(target, outputs)
-            record["seconds"] = time.perf_counter() - started
-            record["finished_at"] = datetime.now(UTC)
-            target.update("steps", lambda rows: [*{row["step"]: row for row in [*rows, record]}.values()], day)
-        return json.loads(record["result"])
+def _with_record(record: dict[str, Any], rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [*{row["step"]: row for row in [*rows, record]}.values()]
 
 
 def _written(lake: Lake, outputs: Sequence[tuple[str, date]]) -> str | None:

@@ -8,15 +8,17 @@ from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data.published import current_night
 from evenfeed.jobs.publishing.export import export
 from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.registry import Registry
+from evenfeed.lake.store import Lake
 
 log = logging.getLogger(__name__)
 
 
-def versions(workspace: Workspace) -> list[dict[str, Any]]:
+def versions(lake: Lake) -> list[dict[str, Any]]:
     """Every version that could serve, oldest first, with the decision on it."""
-    registry = workspace.registry
+    registry = Registry(lake)
     champion, pinned = registry.champion(date.max), registry.pinned(date.max)
-    decisions = {row["version"]: row for row in workspace.lake.read("promotions").to_pylist()}
+    decisions = {row["version"]: row for row in lake.read("promotions").to_pylist()}
     return [
         {
             "version": version,
@@ -29,37 +31,37 @@ def versions(workspace: Workspace) -> list[dict[str, Any]]:
     ]
 
 
-def pin(workspace: Workspace, version: str | None, by: str) -> str:
+def pin(lake: Lake, version: str | None, by: str) -> str:
     """Make a version the champion, by default the present one, and keep it so until `unpin`."""
-    version = version or _champion(workspace)
-    workspace.registry.folder(version)
-    return _override(workspace, "pin", version, by)
+    version = version or _champion(lake)
+    Registry(lake).folder(version)
+    return _override(lake, "pin", version, by)
 
 
-def unpin(workspace: Workspace, by: str) -> str:
+def unpin(lake: Lake, by: str) -> str:
     """The champion stays, and the next challenger may replace it."""
-    return _override(workspace, "unpin", _champion(workspace), by)
+    return _override(lake, "unpin", _champion(lake), by)
 
 
-def rollback(workspace: Workspace, by: str) -> str:
+def rollback(lake: Lake, by: str) -> str:
     """Return to the champion before the present one."""
-    line = workspace.registry.succession(date.max)
+    line = Registry(lake).succession(date.max)
     if len(line) < 2:
         raise EvenfeedError("There is no earlier champion to roll back to.")
-    workspace.registry.folder(line[-2])
-    return _override(workspace, "rollback", line[-2], by)
+    Registry(lake).folder(line[-2])
+    return _override(lake, "rollback", line[-2], by)
 
 
-def _champion(workspace: Workspace) -> str:
-    if champion := workspace.registry.champion(date.max):
+def _champion(lake: Lake) -> str:
+    if champion := Registry(lake).champion(date.max):
         return champion
     raise EvenfeedError("There is no champion yet. `evenfeed models list` shows the versions.")
 
 
-def _override(workspace: Workspace, action: str, version: str, by: str) -> str:
+def _override(lake: Lake, action: str, version: str, by: str) -> str:
     # It follows the last decision, so a night that has yet to judge its challenger sees the override.
-    night = workspace.lake.days("promotions")[-1:] or [date.min]
-    _record(workspace, "overrides", [{"action": action, "version": version, "night": night[0]}], by)
+    night = lake.days("promotions")[-1:] or [date.min]
+    _record(lake, "overrides", [{"action": action, "version": version, "night": night[0]}], by)
     return version
 
 
@@ -71,7 +73,7 @@ def block(workspace: Workspace, news_ids: list[str], by: str) -> None:
         offered = {*lake.read("pool", [night], ["news_id"])["news_id"].to_pylist()} if night else set()
         if offered and offered <= {*news_ids}:
             raise EvenfeedError("That would leave no article to recommend. Nothing was changed.")
-        _record(workspace, "blocks", [{"news_id": one, "blocked": True, "night": night} for one in news_ids], by)
+        _record(workspace.lake, "blocks", [{"news_id": one, "blocked": True, "night": night} for one in news_ids], by)
         export(workspace)
     for news_id in sorted({*news_ids} - {*lake.read("articles", columns=["news_id"])["news_id"].to_pylist()}):
         log.warning("No article %r has been ingested. If that is its id, it will be kept out when it comes.", news_id)
@@ -85,12 +87,12 @@ def unblock(workspace: Workspace, news_ids: list[str], by: str) -> None:
     if unknown := [news_id for news_id in news_ids if news_id not in known]:
         raise EvenfeedError(f"There is no article {unknown[0]!r}. Nothing was changed.")
     night = current_night(workspace)
-    _record(workspace, "blocks", [{"news_id": one, "blocked": False, "night": night} for one in news_ids], by)
+    _record(workspace.lake, "blocks", [{"news_id": one, "blocked": False, "night": night} for one in news_ids], by)
     if night:
         publish(workspace, night, again=True)
         review(workspace, night)
 
 
-def _record(workspace: Workspace, table: str, rows: list[dict[str, Any]], by: str) -> None:
+def _record(lake: Lake, table: str, rows: list[dict[str, Any]], by: str) -> None:
     made = {"made_by": by, "made_at": datetime.now(UTC)}
-    workspace.lake.update(table, lambda earlier: [*earlier, *(row | made for row in rows)])
+    lake.update(table, lambda earlier: [*earlier, *(row | made for row in rows)])

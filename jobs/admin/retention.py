@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
-from evenfeed.lake import steps
-from evenfeed.lake.registry import Versions
+from evenfeed.jobs.data.results import SCORE
+from evenfeed.lake.registry import Registry, Versions
 from evenfeed.lake.schemas import TABLES
+from evenfeed.lake.store import Lake
 from evenfeed.sql.engine import select
 
 # The champion follows from every promotion ever made.
@@ -45,9 +46,9 @@ class Plan:
 
 
 def plan(workspace: Workspace) -> Plan:
-    """Ages count back from the last night that ran and not from today, so a site whose logs stop loses nothing."""
+    """Find what may go. Ages count back from the last night that ran, so a site whose logs stop loses nothing."""
     lake, retention = workspace.lake, workspace.settings.retention
-    nights = [day for day in lake.days("pool") if steps.result(lake, "score", day)] or lake.days("impressions")
+    nights = [day for day in lake.days("pool") if SCORE.result(lake, day)] or lake.days("impressions")
     if not nights:
         return Plan()
     first, first_list, first_model = (
@@ -64,7 +65,7 @@ def plan(workspace: Workspace) -> Plan:
             # A late line would have its day measured again, against lists or models that are gone.
             found.open_from = max(first, first_list)
     if retention.model_days:
-        found.versions = _old_versions(workspace, first_model, nights[-1])
+        found.versions = _old_versions(lake, first_model, nights[-1])
         if "models" in found.versions:
             found.open_from = max(found.open_from, first_model + ONE_DAY)
     if retention.days:
@@ -76,14 +77,14 @@ def plan(workspace: Workspace) -> Plan:
     return found
 
 
-def _old_versions(workspace: Workspace, first: date, last: date) -> dict[str, list[str]]:
-    """Never the champion, which a pinned model always is, nor the one that a rollback would bring back."""
-    registry, lake = workspace.registry, workspace.lake
+def _old_versions(lake: Lake, first: date, last: date) -> dict[str, list[str]]:
+    """Find the versions from before `first`, but never the champion or the one that a rollback would bring back."""
+    registry = Registry(lake)
     nights = window(last, (last - first).days + 1)
     needed = {
         *registry.succession(date.max)[-2:],
         *(registry.champion(night) for night in nights),
-        *((steps.result(lake, "score", night) or {}).get("champion") for night in nights),
+        *(published.champion for night in nights if (published := SCORE.result(lake, night))),
         # The backtest ranks with the latest challenger too, promoted or not.
         *lake.read("promotions", [day for day in lake.days("promotions") if day <= first])["version"].to_pylist()[-1:],
     }

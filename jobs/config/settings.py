@@ -141,12 +141,6 @@ class Train(Section):
     window_days: int = Field(default=7, ge=1, description="Days of samples that a night trains on.")
     max_clicks: int = Field(default=200_000, ge=1, description="Most clicks that a night trains on, the newest.")
     warm_start: bool = Field(default=True, description="Start from the champion's weights.")
-    holdout_share: float = Field(
-        default=0.1,
-        gt=0,
-        lt=0.5,
-        description="Share of the window held out for early stopping, and again for promotion.",
-    )
     max_holdout: int = Field(default=10_000, ge=1, description="Most impressions in each hold-out.")
     device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description='"auto" takes a GPU if there is one.')
 

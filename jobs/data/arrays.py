@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evenfeed.models import metrics
 from evenfeed.models.ragged import Ragged
 
 Strings: TypeAlias = pa.Array | pa.ChunkedArray
@@ -83,6 +84,10 @@ class Catalogue:
     def sentiment(self) -> np.ndarray:
         return numbers(self.table["sentiment"])
 
+    def mood(self, history: Ragged) -> np.ndarray:
+        """Compute each reader's mood: the mean sentiment of their history's scored articles, or 0 with none."""
+        return history.mean(self.sentiment[history.values])
+
     def rows(self, ids: Strings) -> np.ndarray:
         return numbers(pc.index_in(ids, self.table["news_id"]).fill_null(MISSING)).astype(np.int64)
 
@@ -121,7 +126,7 @@ class Impressions:
     candidates: Ragged
     clicked: np.ndarray
     """All false in an unlabelled impression."""
-    lot: np.ndarray
+    tiebreak: np.ndarray
     """A draw for each candidate that depends on neither its label nor its place in the log."""
 
     @classmethod
@@ -137,13 +142,17 @@ class Impressions:
     def _among(cls, table: pa.Table, catalogue: Catalogue, limit: int) -> "Impressions":
         candidates = catalogue.lists(table["candidates"])
         keys = hashes(table["impression_key"])
-        lot = mix(hashes(pc.list_flatten(table["candidates"])), keys[candidates.rows])
+        tiebreak = mix(hashes(pc.list_flatten(table["candidates"])), keys[candidates.rows])
         clicks = mix(hashes(pc.list_flatten(table["clicks"])), np.repeat(keys, lengths(table["clicks"])))
-        clicked = numbers(pc.is_in(pa.array(lot), pa.array(clicks)))
-        return cls(table, catalogue, Visitors.of(table, catalogue, limit), candidates, clicked, lot)
+        clicked = numbers(pc.is_in(pa.array(tiebreak), pa.array(clicks)))
+        return cls(table, catalogue, Visitors.of(table, catalogue, limit), candidates, clicked, tiebreak)
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def ranks(self, scores: np.ndarray) -> np.ndarray:
+        """Rank each impression's candidates from 1, highest score first."""
+        return metrics.rank(self.candidates.with_values(scores), self.tiebreak).values
 
     @cached_property
     def reader(self) -> np.ndarray:
@@ -162,8 +171,7 @@ class Impressions:
 
     @cached_property
     def mood(self) -> np.ndarray:
-        history = self.visitors.history
-        return history.mean(self.catalogue.sentiment[history.values])[self.visitors.of_row]
+        return self.catalogue.mood(self.visitors.history)[self.visitors.of_row]
 
     @cached_property
     def sentiment(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Ranking logged impressions by a set of scores, and the figures of that ranking."""
+"""The accuracy and the echo of a ranking of logged impressions."""
 
 from collections import defaultdict
 from dataclasses import asdict
@@ -16,12 +16,8 @@ Figures = dict[str, np.ndarray]
 """Each measure's value in each impression."""
 
 
-def ranks(shown: Impressions, scores: np.ndarray) -> np.ndarray:
-    return metrics.rank(shown.candidates.with_values(scores), shown.lot).values
-
-
 def figures(shown: Impressions, scores: np.ndarray, rank: np.ndarray | None = None) -> Figures:
-    ranked = shown.candidates.with_values(ranks(shown, scores) if rank is None else rank)
+    ranked = shown.candidates.with_values(shown.ranks(scores) if rank is None else rank)
     return _figures(ranked, scores, shown.clicked, shown.sentiment, shown.mood)
 
 

@@ -18,8 +18,8 @@ from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.data.arrays import BY_TIME, Catalogue, Impressions, as_lists, codes, numbers
 from evenfeed.jobs.evaluation import measure
 from evenfeed.jobs.ingest.side_lake import ingest_aside, keep_reads
-from evenfeed.jobs.ranking import curves, policy, pool
-from evenfeed.jobs.ranking.relevance import Ranker
+from evenfeed.jobs.ranking.balancing import Ordered
+from evenfeed.jobs.ranking.policy import SERVED, UNBALANCED, Policy
 from evenfeed.jobs.runtime import progress
 from evenfeed.lake import files
 from evenfeed.lake.errors import EvenfeedError
@@ -41,20 +41,15 @@ class Predictor:
     """A version, with the counts and articles that one night knew."""
 
     workspace: Workspace
-    version: str
-    ranker: Ranker
-    night: date
-    counts: pa.Table
+    policy: Policy
     known: pa.Table
-    strength: float
 
     @classmethod
     def of(cls, workspace: Workspace, version: str, until: date = date.max) -> "Predictor":
-        """The night is the last one with logs, up to `until`."""
+        """Load the version as of the end of the last day with logs, up to `until`."""
         night = min(until, max(workspace.lake.days("impressions"), default=date.today()))
-        counts, known = pool.popularity(workspace, night), catalogue.articles(workspace, night)
-        ranker, strength = Ranker.of(workspace, version), curves.strength_of(workspace, version, night)
-        return cls(workspace, version, ranker, night, counts, known, strength)
+        policy = Policy.as_of(workspace, workspace.end_of(night), version).loaded(workspace)
+        return cls(workspace, policy, catalogue.articles(workspace, night))
 
     def articles(self, given: pa.Table | None) -> pa.Table:
         """The workspace's, but with those `given` in the place of any with the same id."""
@@ -63,17 +58,12 @@ class Predictor:
     def rank(self, impressions: pa.Table, articles: pa.Table, name: str) -> pa.Table:
         """For each impression, its reader's mood, and lists with an entry for each candidate in the order given."""
         known = Catalogue.shown_in(impressions, articles)
-        primed = self.ranker.prime(self.workspace, known, self.night, self.counts)
+        policy = self.policy.with_articles(self.workspace, known)
         blocks = Impressions.blocks(impressions, known, self.workspace.settings.samples.history)
-        return pa.concat_tables(self._block(shown, primed.signals(shown), name) for shown in blocks)
+        return pa.concat_tables(self._rows(shown, policy.rank_candidates(shown, [name])[name]) for shown in blocks)
 
-    def _block(self, shown: Impressions, signals: dict[str, np.ndarray], name: str) -> pa.Table:
-        if name in self.ranker.models:
-            ordered = policy.plain(shown, signals[name])
-        else:
-            before = policy.plain(shown, policy.relevance(shown, self.counts, self.ranker, signals))
-            strength = self.strength if name == policy.SERVED else 0.0
-            ordered = policy.balanced(self.workspace.settings, shown, before, strength)
+    @staticmethod
+    def _rows(shown: Impressions, ordered: Ordered) -> pa.Table:
         lists = {
             "rank": ordered.rank,
             "score": ordered.score,
@@ -86,14 +76,14 @@ class Predictor:
         return ranked.append_column("mood", pa.array(shown.mood))
 
 
-def choose(workspace: Workspace, version: str | None, name: str = policy.SERVED) -> str:
+def choose(workspace: Workspace, version: str | None, name: str = SERVED) -> str:
     """The version, by default the champion, after checking that it has a ranking of that name."""
     version = version or workspace.registry.champion(date.max)
     if not version:
         raise EvenfeedError(
             "There is no champion yet. Train one with `evenfeed run`, or name a version from `evenfeed models list`."
         )
-    names = [policy.SERVED, policy.UNBALANCED, *workspace.registry.card(version)["networks"]]
+    names = [SERVED, UNBALANCED, *workspace.registry.card(version)["networks"]]
     if name not in names:
         raise EvenfeedError(f"{version} has no ranker {name!r}. It has {', '.join(names)}.")
     return version

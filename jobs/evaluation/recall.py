@@ -4,8 +4,9 @@ from dataclasses import asdict
 from datetime import date
 from typing import Any
 
-from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.config.workspace import ONE_DAY
 from evenfeed.jobs.data.arrays import codes, numbers
+from evenfeed.lake.store import Lake
 from evenfeed.models.metrics import summarise
 from evenfeed.sql.engine import select_by_reader
 
@@ -34,13 +35,13 @@ _CLICKS = """
 """
 
 
-def recall_rows(workspace: Workspace, day: date, k: int) -> list[dict[str, Any]]:
+def recall_rows(lake: Lake, day: date, k: int) -> list[dict[str, Any]]:
     """Rows of `metrics` over the day's distinct pairs of reader and clicked article.
 
     list_recall  the share that were in the reader's list. A reader without one has the fallback list.
     pool_share   the share that were in the pool at all, which no list can exceed
     """
-    lake, night = workspace.lake, [day - ONE_DAY]
+    night = [day - ONE_DAY]
     clicks = select_by_reader(
         _CLICKS,
         lake.dataset("readers", night).count_rows(),

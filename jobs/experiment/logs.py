@@ -83,9 +83,9 @@ def prepare(workspace: Workspace, paths: Sequence[Path], test_days: int | None) 
         rebuild_histories(site, day)
     learning, testing = [day for day in passed if day < first_tested], [day for day in passed if day >= first_tested]
     tested = between(
-        site, testing, site.end_of(first_tested - 2 * ONE_DAY), site.end_of(max(days, default=first_tested))
+        site.lake, testing, site.end_of(first_tested - 2 * ONE_DAY), site.end_of(max(days, default=first_tested))
     )
-    if not learning or not len(tested) or not split(site, learning[-1]):
+    if not learning or not len(tested) or not split(site.lake, settings.train, learning[-1]):
         raise EvenfeedError(
             f"No impression with both a click and an unclicked article is left {'before' if len(tested) else 'from'} "
             f"{first_tested}, where the test begins. Give more logs, choose other --test-days, or let a blocked day "

@@ -16,9 +16,9 @@ from evenfeed.jobs.evaluation import measure
 from evenfeed.jobs.experiment import source_code
 from evenfeed.jobs.experiment.logs import Logs
 from evenfeed.jobs.experiment.study import Variant
-from evenfeed.jobs.ranking import curves, policy, pool
+from evenfeed.jobs.ranking import balancing
 from evenfeed.jobs.ranking.balancing import Ordered
-from evenfeed.jobs.ranking.relevance import Ranker
+from evenfeed.jobs.ranking.policy import POPULAR, RANDOM, SERVED, UNBALANCED, Policy
 from evenfeed.jobs.runtime import progress
 from evenfeed.jobs.schedule.night import retrain
 from evenfeed.jobs.training import one_network
@@ -40,7 +40,7 @@ Notes = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialOutcome:
     figures: Arrays
     """Each measure's value in each test impression."""
     notes: Notes
@@ -51,7 +51,7 @@ def code_of(variant: Variant, settings: Settings) -> Notes:
 
     The networks are imported here, so that an edit made while the study runs changes neither them nor the result.
     """
-    replayed = variant.ranker in (policy.SERVED, policy.UNBALANCED)
+    replayed = variant.ranker in (SERVED, UNBALANCED)
     names = settings.train.models if replayed else [variant.ranker]
     modules = [NETWORKS[name].network.partition(":")[0] for name in names if name in NETWORKS]
     for module in modules:
@@ -59,31 +59,29 @@ def code_of(variant: Variant, settings: Settings) -> Notes:
     return {"source": source_code.digest(__name__, *modules), **{name: metadata.version(name) for name in _LIBRARIES}}
 
 
-def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings, code: Notes) -> Outcome:
+def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings, code: Notes) -> TrialOutcome:
     """Rank and measure the test impressions. `code` is what `code_of` gave as the study began."""
     site, notes = replace(logs.site, settings=settings), Notes()
-    if variant.ranker == policy.RANDOM:
-        ordered = policy.plain(shown, policy.random(shown, settings.seed))
-    elif variant.ranker == policy.POPULAR:
-        ordered = policy.plain(shown, policy.popular(shown, pool.popularity(site, logs.night)))
-    elif variant.ranker in (policy.SERVED, policy.UNBALANCED):
+    if variant.ranker in (RANDOM, POPULAR):
+        policy = Policy.as_of(site, site.end_of(logs.night), None)
+        ordered = policy.rank_candidates(shown, [variant.ranker])[variant.ranker]
+    elif variant.ranker in (SERVED, UNBALANCED):
         every = settings.model_dump(exclude={"spark", "airflow", "retention"}) | {"code": code}
         arrays, notes = _once(logs, site, every, lambda trial: _replay(logs, site, trial), variant)
         if notes["fallback"]:
             log.warning(
                 "%s: no model was promoted with seed %d, so it ranks by popularity", variant.name, settings.seed
             )
-        strength = notes["strength"] if variant.ranker == policy.SERVED else 0.0
-        ordered = policy.balanced(settings, shown, policy.plain(shown, arrays["score"]), strength)
+        ordered = Ordered(arrays[f"{variant.ranker} rank"], arrays[f"{variant.ranker} score"])
     else:
         own = settings.model_dump(include={"seed", "samples", "train"}, exclude={"train": {"models", "warm_start"}})
         own |= {"name": variant.ranker, "network": asdict(settings.network(variant.ranker)), "code": code}
         arrays, notes = _once(logs, site, own, lambda trial: _train(logs, site, variant.ranker, trial), variant)
-        ordered = policy.plain(shown, arrays["score"])
+        ordered = balancing.by_score(shown, arrays["score"])
     if variant.strength:
-        ordered = policy.balanced(settings, shown, ordered, variant.strength)
+        ordered = balancing.balanced(settings, shown, ordered, variant.strength)
     figures = same_mood(shown, ordered) if variant.same_mood else measure.figures(shown, ordered.score, ordered.rank)
-    return Outcome(figures, notes)
+    return TrialOutcome(figures, notes)
 
 
 def same_mood(shown: Impressions, ordered: Ordered) -> Arrays:
@@ -118,7 +116,7 @@ def _tested(logs: Logs, site: Workspace) -> Impressions:
 def _train(logs: Logs, site: Workspace, name: str, trial: Trial) -> tuple[Arrays, Notes]:
     """One network, from scratch. Nothing is promoted, so only the hold-out that chooses the epoch is kept back."""
     build_samples(site, logs.night)
-    parts = split(site, logs.night, holdouts=1)
+    parts = split(site.lake, site.settings.train, logs.night, holdouts=1)
     assert parts
     model, card = one_network.fit_network(
         site, name, parts, logs.articles, None, Run(site.settings.seed, progress.track, trial.folder)
@@ -140,11 +138,8 @@ def _replay(logs: Logs, site: Workspace, trial: Trial) -> tuple[Arrays, Notes]:
     site = replace(site, lake=branch(site.lake, trial.folder, TABLES))
     for day in logs.learning:
         retrain(site, day)
-    shown, counts = _tested(logs, site), pool.popularity(site, logs.night)
-    if champion := site.registry.champion(logs.night):
-        ranker = Ranker.of(site, champion)
-        signals = ranker.prime(site, shown.catalogue, logs.night, counts).signals(shown)
-        scores = policy.relevance(shown, counts, ranker, signals)
-    else:
-        scores = policy.popular(shown, counts)
-    return {"score": scores}, {"fallback": not champion, "strength": curves.strength_of(site, champion, logs.night)}
+    shown, champion = _tested(logs, site), site.registry.champion(logs.night)
+    policy = Policy.as_of(site, site.end_of(logs.night), champion).with_articles(site, shown.catalogue)
+    ranked = policy.rank_candidates(shown, [SERVED, UNBALANCED])
+    arrays = {f"{name} {part}": values for name, one in ranked.items() for part, values in vars(one).items()}
+    return arrays, {"fallback": not champion, "strength": policy.strength}

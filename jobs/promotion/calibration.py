@@ -5,45 +5,17 @@ from datetime import date, datetime
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import torch
 
 from evenfeed.jobs.config.settings import Settings
-from evenfeed.jobs.config.workspace import Workspace
-from evenfeed.jobs.data.arrays import Impressions, as_lists, codes, hashes, lengths, numbers
+from evenfeed.jobs.data.arrays import codes, lengths, numbers
 from evenfeed.jobs.ranking import balancing
 from evenfeed.jobs.ranking.curves import STRENGTHS
+from evenfeed.lake.store import Lake
 from evenfeed.models import balance, metrics
 from evenfeed.models.ragged import Ragged
-
-_KEPT_A_DAY = 3000
-
-
-def signal_rows(shown: Impressions, signals: dict[str, np.ndarray]) -> pa.Table:
-    """Rows of `signals`: a bounded sample of the impressions that a fit can use, with every signal's scores."""
-    clicks = shown.candidates.sum(shown.clicked)
-    usable = np.flatnonzero((clicks > 0) & (clicks < shown.candidates.lengths) & ~shown.cold)
-    kept = np.sort(usable[np.argsort(hashes(shown.table["impression_key"])[usable])[:_KEPT_A_DAY]])
-    place = Ragged.places(shown.candidates.lengths).take(kept)
-    shared = {
-        **{name: shown.table[name].take(kept) for name in ("impression_key", "user_id", "time")},
-        "mood": shown.mood[kept],
-        "sentiment": as_lists(place, pa.array(shown.sentiment[place.values], from_pandas=True)),
-        "clicked": as_lists(place, shown.clicked[place.values]),
-    }
-    return pa.concat_tables(
-        pa.table({"signal": pa.repeat(name, len(kept)), **shared, "score": as_lists(place, scores[place.values])})
-        for name, scores in signals.items()
-    )
-
-
-def one_day(parts: list[pa.Table]) -> pa.Table:
-    """The `signal_rows` of a day's blocks, cut to the rows that the whole day would have given."""
-    rows = pa.concat_tables(parts)
-    lots = hashes(rows["impression_key"])
-    return rows.filter(np.isin(lots, np.unique(lots)[:_KEPT_A_DAY]))
 
 
 @dataclass(frozen=True)
@@ -58,9 +30,8 @@ class Evidence:
     reader: np.ndarray
 
     @classmethod
-    def read(cls, workspace: Workspace, days: list[date], until: datetime, names: list[str]) -> "Evidence":
-        """From those of the days that have all these signals, up to a moment."""
-        lake = workspace.lake
+    def read(cls, lake: Lake, days: list[date], until: datetime, names: list[str]) -> "Evidence":
+        """Read it from those of the days that have all these signals, up to a moment."""
         days = [day for day in days if {*names} <= {*pc.unique(lake.read("signals", [day], ["signal"])[0]).to_pylist()}]
         stored = lake.dataset("signals", days).to_table(filter=ds.field("time") <= until)
         by_name = {name: stored.filter(ds.field("signal") == name) for name in names}

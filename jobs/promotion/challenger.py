@@ -42,16 +42,16 @@ _COUNTS = f"""
 
 
 def assemble(workspace: Workspace, day: date, networks: dict[str, str], parts: Split) -> str:
-    """Returns the new version. Nothing in it has seen the impressions that will decide its promotion."""
+    """Assemble the challenger and return its version. No part has seen the impressions that decide its promotion."""
     settings, cards = workspace.settings, [workspace.networks.card(version) for version in networks.values()]
     encoder = Encoder(**cards[0]["encoder"]) if cards[0]["encoder"] else None
     appeal = _appeal(workspace, day, parts, encoder) if encoder else {}
     defaults = dict.fromkeys(networks, 1 / len(networks)) | {
         name: _DEFAULT_WEIGHTS[name] for name in ["click_rate", "freshness", "category", *appeal]
     }
-    evidence = calibration.Evidence.read(workspace, parts.days, parts.stop_until, list(defaults))
+    evidence = calibration.Evidence.read(workspace.lake, parts.days, parts.stop_until, list(defaults))
     weights = fit_blend(evidence.signals, evidence.shown, evidence.clicked, defaults)
-    curve = calibration.curve(evidence, relevance.blend(evidence.signals, weights), settings)
+    curve = calibration.curve(evidence, relevance.weighted_sum(evidence.signals, weights), settings)
     card: dict[str, Any] = {
         "networks": networks,
         "days": parts.days,

@@ -1,7 +1,7 @@
 """The promotion step: the night's challenger against what serves now, on impressions that neither has seen."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import date, datetime
 from typing import Any
 
@@ -10,15 +10,15 @@ import numpy as np
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot
 from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.data.arrays import Impressions
+from evenfeed.jobs.data.results import PROMOTE, Judged, training_step
 from evenfeed.jobs.evaluation import backtest, measure
 from evenfeed.jobs.promotion import calibration
 from evenfeed.jobs.promotion.challenger import assemble
 from evenfeed.jobs.quality import gate
-from evenfeed.jobs.ranking import curves, policy, pool, relevance
-from evenfeed.jobs.ranking.policy import UNBALANCED
+from evenfeed.jobs.ranking import curves, popularity
+from evenfeed.jobs.ranking.policy import UNBALANCED, Policy
 from evenfeed.jobs.training.job import trained
 from evenfeed.jobs.training.split import Split, between, split
-from evenfeed.lake import steps
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.models.metrics import bootstrap
 
@@ -31,21 +31,22 @@ _FEWEST_READERS = 10
 @on_snapshot
 def promote(workspace: Workspace, day: date) -> str | None:
     """Assemble the challenger, record the decision on it in `promotions`, and return the champion after it."""
-    gate.require_checked(workspace, day).require()
     lake, registry, settings = workspace.lake, workspace.registry, workspace.settings
-    if not any(steps.result(lake, f"train-{name}", day) for name in settings.train.models):
+    gate.require_checked(lake, day).require()
+    gate.update(workspace, day)
+    if not any(training_step(name).result(lake, day) for name in settings.train.models):
         raise EvenfeedError(f"No model was trained on {day}. Run `evenfeed train --day {day}`.")
-    networks = {name: version for name in settings.train.models if (version := trained(workspace, day, name))}
-    parts = split(workspace, day)
+    networks = {name: version for name in settings.train.models if (version := trained(lake, day, name))}
+    parts = split(lake, settings.train, day)
     days = parts.days if parts else []
     for one in days:
         backtest.ensure(workspace, one)
     champion, pinned = registry.champion(day - ONE_DAY), registry.pinned(day - ONE_DAY)
 
-    def work() -> steps.Result:
+    def work() -> Judged:
         if not parts or not networks:
             lake.write("promotions", [], day)
-            return {"challenger": None}
+            return Judged(None)
         challenger = assemble(workspace, day, networks, parts)
         row = _compare(workspace, day, parts, challenger, champion)
         refusal = row["reason"] or ("the champion is pinned" if pinned else None)
@@ -53,13 +54,13 @@ def promote(workspace: Workspace, day: date) -> str | None:
         reason = refusal or f"better than random, and {merit}"
         measured = {challenger: registry.card(challenger)["curve"]}
         if refusal and champion:  # it serves on, so its own recent scores set tonight's strength
-            served = calibration.Evidence.read(workspace, days, workspace.end_of(day), [UNBALANCED])
+            served = calibration.Evidence.read(lake, days, workspace.end_of(day), [UNBALANCED])
             measured[champion] = calibration.curve(served, served.signals[UNBALANCED], settings)
         budget = settings.balance.budget
         lake.write("balance_curve", [p for key, one in measured.items() for p in curves.rows(one, key, budget)], day)
         lake.write("promotions", [row | {"promoted": not refusal, "reason": reason}], day)
         log.info("%s: %s %s: %s", day, "kept back" if refusal else "promoted", challenger, reason)
-        return {"challenger": challenger}
+        return Judged(challenger)
 
     inputs = {
         "networks": networks,
@@ -70,7 +71,7 @@ def promote(workspace: Workspace, day: date) -> str | None:
         "balance": settings.balance.model_dump() | {"k": settings.lists.k},
     }
     outputs = [(table, day) for table in ("promotions", "blend", "balance_curve")]
-    steps.run(lake, "promote", day, work, inputs=inputs, outputs=outputs)
+    PROMOTE.run(lake, day, work, inputs=inputs, outputs=outputs)
     return registry.champion(day)
 
 
@@ -78,25 +79,26 @@ def _compare(workspace: Workspace, day: date, parts: Split, challenger: str, cha
     """The row of `promotions`, less the decision. `champion_before` is null where the rival is the popular articles."""
     cards = [workspace.registry.card(version) for version in (challenger, champion) if version]
     seen_until = max(datetime.fromisoformat(card["seen_until"]) for card in cards)
-    unseen = between(workspace, parts.days, seen_until, workspace.end_of(day))
+    unseen = between(workspace.lake, parts.days, seen_until, workspace.end_of(day))
     # Counts stop at the midnight before the first of these impressions.
     night = min(unseen["day"].to_pylist(), default=day) - ONE_DAY
     shown = Impressions.of(unseen, catalogue.articles(workspace, night), workspace.settings.samples.history)
-    counts = pool.popularity(workspace, night)
-    if not len(counts):  # a site's first day has no such midnight, and with no counts the popular list is no rival
-        counts = pool.popularity_until(workspace.lake.dataset("impressions", parts.days), seen_until)
+    before = Policy.as_of(workspace, workspace.end_of(night), None)
+    if not len(before.counts):  # a site's first day has no such midnight, and without counts there is no rival
+        counts = popularity.until_moment(workspace.lake.dataset("impressions", parts.days), seen_until)
+        before = replace(before, counts=counts)
 
     def auc(version: str | None) -> np.ndarray | None:
-        """Of each impression, as the version would serve it. None if it cannot rank."""
-        primed = relevance.try_priming(workspace, version, shown.catalogue, night, counts) if version else None
-        scores = policy.relevance(shown, counts, primed.ranker, primed.signals(shown)) if primed else np.nan
-        return measure.figures(shown, np.asarray(scores))["auc"] if np.isfinite(scores).all() else None
+        """Measure each impression as the version would serve it, before balancing. None if it cannot rank."""
+        policy = replace(before, version=version).with_articles_if_able(workspace, shown.catalogue)
+        scores = policy.relevance(shown, policy.signals(shown))
+        return measure.figures(shown, scores)["auc"] if policy.version and np.isfinite(scores).all() else None
 
     if len(np.unique(shown.reader[~shown.cold])) < _FEWEST_READERS:
         reason = f"fewer than {_FEWEST_READERS} readers with a history are held out to judge it"
         return {"version": challenger, "champion_before": champion, "impressions": len(shown), "reason": reason}
     own, serving = auc(challenger), auc(champion)
-    popular = measure.figures(shown, policy.popular(shown, counts))["auc"]
+    popular = measure.figures(shown, before.relevance(shown, {}))["auc"]
     found = judge(own, serving, popular, shown.reader, workspace.settings.seed)
     rival = None if serving is None else champion
     return {"version": challenger, "champion_before": rival, "impressions": len(shown)} | found

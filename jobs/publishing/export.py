@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC, date, datetime
 from typing import Any
 
@@ -13,10 +12,12 @@ import pyarrow.compute as pc
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
 from evenfeed.jobs.data.published import current_night
-from evenfeed.lake import files, steps
+from evenfeed.jobs.data.results import SCORE
+from evenfeed.jobs.ranking import pool
+from evenfeed.lake import files
 from evenfeed.lake.draft import drafting
 from evenfeed.lake.registry import digest
-from evenfeed.lake.schemas import FALLBACK_KEY
+from evenfeed.lake.schemas import FALLBACK, FALLBACK_KEY
 from evenfeed.lake.store import Lake
 from evenfeed.sql.engine import select
 
@@ -24,10 +25,6 @@ MANIFEST = "current.json"
 
 _TABLES = ("recommendations", "spares")
 _PLACES_A_BLOCK = 1_000_000
-_FALLBACK = """
-    SELECT $key AS user_id, fallback_rank AS rank, news_id, 'fallback' AS model_version
-    FROM pool WHERE fallback_rank <= $length
-"""
 
 
 def current(workspace: Workspace) -> dict[str, Any] | None:
@@ -48,18 +45,18 @@ def export(workspace: Workspace) -> None:
     lake = workspace.lake
     with lake.in_use(), lake.lock("export"):
         night = current_night(workspace)
-        if not night or not (published := steps.result(lake, "score", night)):
+        if not night or not (published := SCORE.result(lake, night)):
             return
         day, before = night + ONE_DAY, current(workspace) or {}
         with drafting(lake) as draft:
-            withdraw(replace(workspace, lake=draft), night, published["k"], published["spares"])
+            withdraw(draft, night, published.k, published.spares, pool.caps(workspace.settings))
         stamp = files.named_for([path.name for table in _TABLES for path in lake.paths(table, [day])])
         path = workspace.export / f"lists-{day}-{stamp[:8]}.jsonl"
         if before.get("stamp") == stamp and path.exists() and digest(path) == before["sha256"]:
             return
         content, count = hashlib.sha256(), 0
         with files.replacing(path) as partial, partial.open("wb") as stream:
-            for lines in _lines(lake, night, published["k"], published["spares"]):
+            for lines in _lines(lake, night, published.k, published.spares):
                 block = "".join(lines.to_pylist()).encode()
                 content.update(block)
                 stream.write(block)
@@ -69,8 +66,8 @@ def export(workspace: Workspace) -> None:
             "file": path.name,
             "sha256": content.hexdigest(),
             "readers": count - 1,
-            "k": published["k"],
-            "model_version": published["champion"] or "fallback",
+            "k": published.k,
+            "model_version": published.champion or FALLBACK,
             "fallback_key": FALLBACK_KEY,
             "published_at": datetime.now(UTC).isoformat(timespec="seconds"),
             "stamp": stamp,
@@ -101,7 +98,7 @@ def _lines(lake: Lake, night: date, k: int, spares: int) -> Iterator[pa.Array]:
     """Blocks of lines: the fallback list, and then each reader's in order of id."""
     from evenfeed.jobs.data.arrays import numbers, run_codes
 
-    fallback = select(_FALLBACK, pool=lake.dataset("pool", [night]), key=FALLBACK_KEY, length=k + spares)
+    fallback = pool.fallback_list(lake, night, k + spares).select(["user_id", "rank", "news_id", "model_version"])
     personal = pa.concat_tables(
         lake.dataset(table, [night + ONE_DAY]).to_table(fallback.column_names, pc.field("rank") <= k + spares)
         for table in _TABLES

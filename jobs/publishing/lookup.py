@@ -4,6 +4,7 @@ from typing import Any
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot
 from evenfeed.jobs.data.published import current_night
+from evenfeed.jobs.ranking import pool
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.sql.engine import select
 
@@ -12,7 +13,7 @@ _RECENT_CLICKS = 10
 
 @on_snapshot
 def look_up(workspace: Workspace, user: str) -> dict[str, Any]:
-    """A reader whom the last night did not see gets the fallback list, with `known` false."""
+    """Find a reader's clicks and list. One whom the last night did not see has the fallback list, and `known` false."""
     lake = workspace.lake
     night = current_night(workspace)
     if not night:
@@ -20,18 +21,11 @@ def look_up(workspace: Workspace, user: str) -> dict[str, Any]:
     day = night + ONE_DAY
     reader = select("SELECT * FROM t WHERE user_id = $user", t=lake.dataset("readers", [night]), user=user).to_pylist()
     if reader:
-        places = select(
-            "SELECT rank, rank_before, news_id, score, model_version FROM t WHERE user_id = $user ORDER BY rank",
-            t=lake.dataset("recommendations", [day]),
-            user=user,
-        ).to_pylist()
+        own = lake.dataset("recommendations", [day])
+        listed = select("FROM t WHERE user_id = $user ORDER BY rank", t=own, user=user)
     else:
-        places = select(
-            """SELECT fallback_rank AS rank, rank AS rank_before, news_id, popularity AS score,
-            'fallback' AS model_version FROM t WHERE rank <= $k ORDER BY rank""",
-            t=lake.dataset("pool", [night]),
-            k=workspace.settings.lists.k,
-        ).to_pylist()
+        listed = pool.fallback_list(lake, night, workspace.settings.lists.k)
+    places = listed.select(["rank", "rank_before", "news_id", "score", "model_version"]).to_pylist()
     history = [{"news_id": news_id} for news_id in reader[0]["history"][::-1][:_RECENT_CLICKS]] if reader else []
     articles = select(
         "SELECT news_id, title, category, sentiment, simulated FROM t WHERE list_contains($ids, news_id)",

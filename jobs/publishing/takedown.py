@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.config.workspace import ONE_DAY
 from evenfeed.jobs.data import blocks
 from evenfeed.jobs.data.arrays import numbers, run_codes
 from evenfeed.jobs.data.catalogue import TITLE_KEY
-from evenfeed.jobs.ranking import pool
-from evenfeed.lake.schemas import TABLES
+from evenfeed.lake.draft import Draft
+from evenfeed.lake.schemas import FALLBACK, TABLES
 from evenfeed.sql.engine import select, select_by_reader
 
 # Short lists are filled from as many of the most popular articles as make this many pairs with their readers.
@@ -38,17 +38,17 @@ _FILLERS = f"""
         )
     )
     SELECT user_id, length + row_number() OVER (PARTITION BY user_id ORDER BY fallback_rank) AS rank,
-        rank AS rank_before, news_id, popularity AS score, sentiment, 'fallback' AS model_version
+        rank AS rank_before, news_id, popularity AS score, sentiment, '{FALLBACK}' AS model_version
     FROM offers QUALIFY rank <= $k
 """
 
 
-def withdraw(workspace: Workspace, night: date, k: int, spares: int) -> None:
-    """Take the blocked stories out of a night's pool, lists and spares, in the draft that the workspace stands on.
+def withdraw(lake: Draft, night: date, k: int, spares: int, caps: pa.Table) -> None:
+    """Take the blocked stories out of a night's pool, lists and spares.
 
     The places below a gap move up. A list that has used up its spares is filled with popular articles.
     """
-    lake, day = workspace.lake, night + ONE_DAY
+    day = night + ONE_DAY
     blocked = blocks.blocked_stories(lake)
     if blocked.to_pylist() != lake.read("blocked_stories").to_pylist():
         lake.write("blocked_stories", blocked)
@@ -68,7 +68,7 @@ def withdraw(workspace: Workspace, night: date, k: int, spares: int) -> None:
             readers=lake.dataset("readers", [night]),
             articles=lake.read("article_revisions", columns=["news_id", "title"]),
             pool=remaining,
-            caps=pool.caps(workspace),
+            caps=caps,
             depth=max(5 * k, _MOST_OFFERS // len(short)),
             k=k,
         )

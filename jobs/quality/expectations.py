@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evenfeed.jobs.config.settings import Quality
-from evenfeed.jobs.quality.profile import Profile
+from evenfeed.jobs.data.results import Profile
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any
 
-from evenfeed.jobs.config.workspace import Workspace, on_snapshot
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot, window
+from evenfeed.jobs.data.results import CHECK, BaselineDay, Checked
 from evenfeed.jobs.quality import expectations, profile
-from evenfeed.lake import steps
 from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.snapshot import snapshot
+from evenfeed.lake.store import Lake
 
 log = logging.getLogger(__name__)
 
@@ -43,62 +45,30 @@ class Verdict:
 def check(workspace: Workspace, day: date) -> Verdict:
     """Judge a day, and write its rows of `quality`."""
     lake, limits = workspace.lake, workspace.settings.quality
-    own, baseline = profile.own_figures(workspace, day), _baseline(workspace, day)
-    figures = own | profile.comparisons(own, baseline)
-    logs = lake.stamp("impressions", [day])
+    own, baseline = profile.own_figures(workspace, day), _check_baseline(workspace, day)
+    figures, logs = own | profile.comparisons(own, baseline), lake.stamp("impressions", [day])
 
-    def work() -> steps.Result:
+    def work() -> Checked:
         lake.write("quality", expectations.validate(figures, limits), day)
-        return {"profile": own, "logs": logs, "baseline": baseline}
+        return Checked(own, logs, baseline)
 
     inputs = {"figures": figures, "limits": limits.model_dump(), "logs": logs}
-    steps.run(lake, "check", day, work, inputs=inputs, outputs=[("quality", day)])
-    found = require_checked(workspace, day)
+    CHECK.run(lake, day, work, inputs=inputs, outputs=[("quality", day)])
+    found = require_checked(lake, day)
     for warning in found.warnings:
         log.warning("%s: %s", day, warning)
     return found
 
 
-def _baseline(workspace: Workspace, day: date) -> list[dict[str, Any]]:
-    """The last days before this one that passed, newest first, however long ago they were."""
-    lake, length = workspace.lake, workspace.settings.quality.baseline_days
-    found: list[dict[str, Any]] = []
-    earlier = [one for one in lake.days("quality") if one < day]
-    for one in reversed(earlier):
-        if ensure(workspace, one).passed and (checked := steps.result(lake, "check", one)):
-            accepted = [row["expectation"] for row in _failed(workspace, one, "critical")]
-            found.append({"profile": checked["profile"], "accepted": accepted})
-        if len(found) == length:
-            return found
-    # `prune` may have removed the good days, whose figures the oldest check that is left still holds.
-    oldest = steps.result(lake, "check", earlier[0] if earlier else day) or {}
-    return [*found, *oldest.get("baseline", [])][:length]
-
-
 @on_snapshot
-def verdict(workspace: Workspace, day: date) -> Verdict | None:
-    """The gate's word on the day's logs as they stand. None if it has not seen them."""
-    checked = steps.result(workspace.lake, "check", day)
-    if not checked or checked["logs"] != workspace.lake.stamp("impressions", [day]):
-        return None
-    unreadable = profile.unreadable_files(workspace, day)
-    if len(unreadable) != checked["profile"].get("unreadable_files", 0):
-        return None
-
-    def describe(row: dict[str, Any]) -> str:
-        files = f" ({', '.join(unreadable)})" if row["expectation"] == "unreadable_files" else ""
-        return expectations.describe(row, checked["profile"]) + files
-
-    failures, warnings = _failed(workspace, day, "critical"), _failed(workspace, day, "warning")
-    failed = {row["expectation"] for row in failures}
-    acceptances = workspace.lake.read("acceptances", [day]).to_pylist() if failed else []
-    accepted = next((row["reason"] for row in reversed(acceptances) if failed <= set(row["expectations"])), None)
-    return Verdict(day, [*map(describe, failures)], [*map(describe, warnings)], accepted)
-
-
-def ensure(workspace: Workspace, day: date) -> Verdict:
-    """The verdict, after a check if the gate has not seen the day's logs as they stand."""
-    return verdict(workspace, day) or check(workspace, day)
+def update(workspace: Workspace, day: date) -> Verdict:
+    """Check the day if the gate has not seen its logs as they stand, and likewise the checked days that feed it."""
+    lake, lists = workspace.lake, workspace.settings.lists
+    reach = workspace.settings.train.window_days + max(lists.history_days, lists.active_days, lists.popularity_days)
+    for one in sorted({*window(day - ONE_DAY, reach)} & {*lake.days("quality")}):
+        if not _standing_check(lake, one):
+            check(workspace, one)
+    return verdict(lake, day) or check(workspace, day)
 
 
 def accept(workspace: Workspace, day: date, reason: str, by: str) -> Verdict:
@@ -110,29 +80,71 @@ def accept(workspace: Workspace, day: date, reason: str, by: str) -> Verdict:
         raise EvenfeedError("Give a reason for accepting the day.")
     lake = workspace.lake
     if not check(workspace, day).passed:
-        failed = [row["expectation"] for row in _failed(workspace, day, "critical")]
+        failed = [row["expectation"] for row in _failed(lake, day, "critical")]
         row = {"expectations": failed, "reason": reason.strip(), "accepted_by": by, "accepted_at": datetime.now(UTC)}
         lake.update("acceptances", lambda rows: [*rows, row], day)
         for later in lake.days("quality"):
-            if later > day and not ensure(workspace, later).passed:
+            if later > day and not passed_days(lake, [later]):
                 check(workspace, later)
-    return require_checked(workspace, day)
+    return require_checked(lake, day)
 
 
-def _failed(workspace: Workspace, day: date, severity: str) -> list[dict[str, Any]]:
-    rows = workspace.lake.read("quality", [day]).to_pylist()
-    return [row for row in rows if not row["passed"] and row["severity"] == severity]
+def verdict(lake: Lake, day: date) -> Verdict | None:
+    """Read the gate's verdict on the day's logs as they stand. None if it has not seen them."""
+    with snapshot(lake) as lake:
+        if not (checked := _standing_check(lake, day)):
+            return None
+
+        def described(severity: str) -> list[str]:
+            return [
+                expectations.describe(row, checked.profile)
+                + (f" ({', '.join(profile.unreadable_files(lake, day))})" * (row["expectation"] == "unreadable_files"))
+                for row in _failed(lake, day, severity)
+            ]
+
+        return Verdict(day, described("critical"), described("warning"), _acceptance(lake, day))
 
 
-def require_checked(workspace: Workspace, day: date) -> Verdict:
-    found = verdict(workspace, day)
-    if found is None:
-        raise EvenfeedError(f"The logs of {day} have not been checked. Run `evenfeed check --day {day}`.")
-    return found
+def require_checked(lake: Lake, day: date) -> Verdict:
+    if found := verdict(lake, day):
+        return found
+    raise EvenfeedError(f"The logs of {day} have not been checked. Run `evenfeed check --day {day}`.")
 
 
-@on_snapshot
-def passed_days(workspace: Workspace, days: Iterable[date]) -> list[date]:
-    """Those of the days that may feed models and statistics. Logs that arrived since a check are checked now."""
-    checked = set(workspace.lake.days("quality"))
-    return [day for day in days if day in checked and ensure(workspace, day).passed]
+def passed_days(lake: Lake, days: Iterable[date]) -> list[date]:
+    """Select the days that passed their last check, or were accepted. A step calls `update` first."""
+    checked = set(lake.days("quality"))
+    return [day for day in days if day in checked and (not _failed(lake, day, "critical") or _acceptance(lake, day))]
+
+
+def _check_baseline(workspace: Workspace, day: date) -> list[BaselineDay]:
+    """Find the last days before this one that pass, newest first, and check again any whose logs have changed."""
+    lake, length = workspace.lake, workspace.settings.quality.baseline_days
+    found, earlier = list[BaselineDay](), [one for one in lake.days("quality") if one < day]
+    for one in reversed(earlier):
+        if (verdict(lake, one) or check(workspace, one)).passed and (checked := CHECK.result(lake, one)):
+            found.append(BaselineDay(checked.profile, [row["expectation"] for row in _failed(lake, one, "critical")]))
+        if len(found) == length:
+            return found
+    # `prune` may have removed the good days, whose figures the oldest check that is left still holds.
+    oldest = CHECK.result(lake, earlier[0] if earlier else day)
+    return [*found, *(oldest.baseline if oldest else [])][:length]
+
+
+def _standing_check(lake: Lake, day: date) -> Checked | None:
+    """Read the day's last check. None if its logs, or the files that cannot be read, have changed since."""
+    checked = CHECK.result(lake, day)
+    if not checked or checked.logs != lake.stamp("impressions", [day]):
+        return None
+    return checked if len(profile.unreadable_files(lake, day)) == checked.profile.get("unreadable_files", 0) else None
+
+
+def _failed(lake: Lake, day: date, severity: str) -> list[dict[str, Any]]:
+    return [row for row in lake.read("quality", [day]).to_pylist() if not row["passed"] and row["severity"] == severity]
+
+
+def _acceptance(lake: Lake, day: date) -> str | None:
+    """Find the reason of the last acceptance that covers all of the day's failures."""
+    failed = {row["expectation"] for row in _failed(lake, day, "critical")}
+    acceptances = lake.read("acceptances", [day]).to_pylist() if failed else []
+    return next((row["reason"] for row in reversed(acceptances) if failed <= set(row["expectations"])), None)

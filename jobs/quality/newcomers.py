@@ -2,9 +2,10 @@
 
 from datetime import date
 
-from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
-from evenfeed.lake import steps
+from evenfeed.jobs.config.workspace import ONE_DAY, window
+from evenfeed.jobs.data.results import NEWCOMERS, NewcomersCounted
 from evenfeed.lake.schemas import ANONYMOUS
+from evenfeed.lake.store import Lake
 from evenfeed.sql.engine import select, select_by_reader
 
 PRIOR_READERS = 50
@@ -46,25 +47,25 @@ _LIMITED = """
 _BURST = "SELECT coalesce(max(clickers - most_clickers), 0) AS burst FROM limited WHERE clickers > 2 * most_clickers"
 
 
-def count(workspace: Workspace, day: date) -> int:
+def count(lake: Lake, day: date, history_days: int) -> int:
     """Write the day's `newcomers`. Returns the most clicks left out for one article, of those far over their limit.
 
     On one article, newcomers' click rate counts up to twice that of the other readers, and their number up to that
     of the others and the prior. So however many they are, they raise its rate by about half at most.
     """
-    lake, before = workspace.lake, window(day - ONE_DAY, workspace.settings.lists.history_days)
+    before = window(day - ONE_DAY, history_days)
 
-    def work() -> steps.Result:
+    def work() -> NewcomersCounted:
         impressions = lake.dataset("impressions", [day])
         past = {"earlier": lake.dataset("impressions", before), "earlier_reads": lake.dataset("reads", before)}
         known = select(_KNOWN, impressions=impressions, **past)
         if select("SELECT coalesce(sum(clicks), 0) FROM known", known=known)[0][0].as_py() < _FEWEST_CLICKS:
             lake.write("newcomers", [], day)
-            return {"burst": 0}
+            return NewcomersCounted(0)
         counts = select_by_reader(_COUNTS, impressions.count_rows() - len(known), impressions=impressions, known=known)
         limited = select(_LIMITED, counts=counts, exposures=lake.dataset("exposures", [day]), prior=PRIOR_READERS)
         lake.write("newcomers", limited, day)
-        return select(_BURST, limited=limited).to_pylist()[0]
+        return NewcomersCounted(select(_BURST, limited=limited)[0][0].as_py())
 
     inputs = {"logs": lake.stamp("impressions", [*before, day]), "reads": lake.stamp("reads", before)}
-    return steps.run(lake, "newcomers", day, work, inputs=inputs, outputs=[("newcomers", day)])["burst"]
+    return NEWCOMERS.run(lake, day, work, inputs=inputs, outputs=[("newcomers", day)]).burst

@@ -5,19 +5,18 @@ import statistics
 from collections.abc import Callable
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 import pyarrow.compute as pc
 
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.data.results import BaselineDay, Profile
 from evenfeed.jobs.quality import newcomers
+from evenfeed.lake.store import Lake
 from evenfeed.sql.engine import select
 
-Profile = dict[str, float | None]
-
 # Below these counts a rate or a mean moves too much by chance to be compared with other days.
-_STEADY_SHOWINGS = 1000
+_STEADY_CANDIDATES = 1000
 _STEADY_ARTICLES = 30
 
 _ARTICLES = """
@@ -37,7 +36,7 @@ _ARTICLES = """
 """
 
 # A line with no readable day counts against its file's days in proportion. A file delivered again under the
-# same name supersedes the earlier one, so that mending it clears the day. A forgotten reader's lines are no fault.
+# same name supersedes the earlier one, so that fixing it clears the day. A forgotten reader's lines are no fault.
 _LINES = """
     WITH counted AS (
         SELECT * REPLACE (lines - forgotten AS lines, rejected - forgotten AS rejected)
@@ -67,16 +66,15 @@ def own_figures(workspace: Workspace, day: date) -> Profile:
     impressions = lake.dataset("impressions", [day]).count_rows()
     return {
         "impressions": impressions,
-        "unreadable_files": len(unreadable_files(workspace, day)),
-        "newcomer_burst": newcomers.count(workspace, day),
+        "unreadable_files": len(unreadable_files(lake, day)),
+        "newcomer_burst": newcomers.count(lake, day, workspace.settings.lists.history_days),
         **articles.to_pylist()[0],
         **lines.to_pylist()[0],
     }
 
 
-def unreadable_files(workspace: Workspace, day: date) -> list[str]:
+def unreadable_files(lake: Lake, day: date) -> list[str]:
     """The day's files that a night could not read, that still lie in `landing/`, and that no ingest has stored."""
-    lake = workspace.lake
     failed = lake.read("landed").filter((pc.field("day") == day) & pc.field("error").is_valid())["path"].to_pylist()
     usable = (pc.field("lines") > pc.field("rejected")) & ((pc.field("day") == day) | (pc.field("kind") == "news"))
     stored = lake.read("deliveries").filter(usable)["source"].to_pylist() if failed else []
@@ -85,18 +83,17 @@ def unreadable_files(workspace: Workspace, day: date) -> list[str]:
     ]
 
 
-def comparisons(today: Profile, baseline: list[dict[str, Any]]) -> Profile:
+def comparisons(today: Profile, baseline: list[BaselineDay]) -> Profile:
     """The day against the median of the baseline's days, which come newest first. A site's first day has none.
 
-    Each has its `profile`, and the expectations `accepted` on it. An accepted level is as usual as the median for
-    as long as the days stay at it.
+    An accepted level is as usual as the median, for as long as the days stay at it.
     """
 
     def compare(name: str, figure: str, count: str, steady: int, ratio: bool = True) -> float | None:
         def value(profile: Profile) -> float | None:
             return profile[figure] if (profile[count] or 0) >= steady else None
 
-        days = [(found, name in day["accepted"]) for day in baseline if (found := value(day["profile"])) is not None]
+        days = [(found, name in day.accepted) for day in baseline if (found := value(day.profile)) is not None]
         if not days or (own := value(today)) is None:
             return None
         scale: Callable[[float], float] = (lambda level: math.log(level + 1e-12)) if ratio else float
@@ -113,6 +110,6 @@ def comparisons(today: Profile, baseline: list[dict[str, Any]]) -> Profile:
     return {
         "volume_drop": volume,
         "volume_rise": volume,
-        "click_rate_change": compare("click_rate_change", "click_rate", "labelled", _STEADY_SHOWINGS),
+        "click_rate_change": compare("click_rate_change", "click_rate", "labelled", _STEADY_CANDIDATES),
         "sentiment_drift": compare("sentiment_drift", "sentiment_mean", "scored", _STEADY_ARTICLES, ratio=False),
     }

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import torch
 
 from evenfeed.jobs.config.settings import Settings
-from evenfeed.jobs.data.arrays import numbers
+from evenfeed.jobs.data.arrays import Impressions, numbers
 from evenfeed.models import balance
 from evenfeed.models.ragged import Ragged
 
@@ -23,7 +23,7 @@ def rules(settings: Settings, strength: float) -> balance.Rules:
 
 
 def traits(settings: Settings, articles: pa.Table) -> balance.Traits:
-    """Categories are matched without regard to case, and a subcategory counts for an exemption."""
+    """Find each article's tone, exemption and capped category. Case is ignored, and a subcategory can be exempt."""
     editorial = settings.editorial
 
     def place(column: str, names: list[str]) -> np.ndarray:
@@ -43,6 +43,16 @@ class Ordered:
 
     rank: np.ndarray
     score: np.ndarray
+
+
+def by_score(shown: Impressions, scores: np.ndarray) -> Ordered:
+    return Ordered(shown.ranks(scores), scores)
+
+
+def balanced(settings: Settings, shown: Impressions, before: Ordered, strength: float) -> Ordered:
+    """Apply the editors' rules, and balancing of that strength."""
+    of, by = traits(settings, shown.catalogue.table), rules(settings, strength)
+    return order(shown.candidates, before.score, before.rank, of, shown.mood, by)
 
 
 def order(

@@ -3,7 +3,8 @@
 from datetime import date
 from typing import Any
 
-from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.lake.registry import Registry
+from evenfeed.lake.store import Lake
 
 Curve = list[dict[str, Any]]
 
@@ -33,9 +34,9 @@ def rows(points: Curve, version: str, budget: float) -> Curve:
     return [point | {"version": version, "chosen": point["strength"] == chosen} for point in points]
 
 
-def latest(workspace: Workspace, version: str, night: date) -> Curve:
+def latest(lake: Lake, version: str, night: date) -> Curve:
     """The version's curve as last measured by that night."""
-    lake, card = workspace.lake, workspace.registry.card(version)
+    card = Registry(lake).card(version)
     for day in reversed(lake.days("balance_curve")):
         if date.fromisoformat(card["day"]) <= day <= night:
             points = [row for row in lake.read("balance_curve", [day]).to_pylist() if row["version"] == version]
@@ -44,6 +45,6 @@ def latest(workspace: Workspace, version: str, night: date) -> Curve:
     return card["curve"]
 
 
-def strength_of(workspace: Workspace, champion: str | None, night: date) -> float:
+def strength_of(lake: Lake, champion: str | None, night: date, budget: float) -> float:
     """What the budget buys on the champion's latest curve. With no champion, nothing is balanced."""
-    return strength(latest(workspace, champion, night), workspace.settings.balance.budget) if champion else 0.0
+    return strength(latest(lake, champion, night), budget) if champion else 0.0

@@ -1,37 +1,19 @@
-"""What a night may recommend, and how popular each article was up to its midnight."""
+"""The pool: the articles that a night may recommend, in the order of the fallback list."""
 
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.dataset as ds
 
-from evenfeed.jobs.config.workspace import Workspace, window
+from evenfeed.jobs.config.settings import Settings
+from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import blocks
 from evenfeed.jobs.data.catalogue import TITLE_KEY
-from evenfeed.jobs.quality import gate
-from evenfeed.jobs.quality.newcomers import PRIOR_READERS
 from evenfeed.jobs.ranking.pool_entry import with_entry_times
+from evenfeed.jobs.ranking.popularity import site_rate
+from evenfeed.lake.schemas import FALLBACK, FALLBACK_KEY
+from evenfeed.lake.store import Lake
 from evenfeed.sql.engine import select
-
-_SMOOTHED = """
-    WITH counts AS ({counts}), site AS (SELECT sum(clickers) / sum(readers) AS rate FROM counts)
-    SELECT news_id, readers, clickers, (clickers + $prior * rate) / (readers + $prior) AS popularity
-    FROM counts, site ORDER BY news_id
-"""
-_COUNTS_OF_DAYS = """
-    SELECT news_id, sum(readers)::BIGINT AS readers, sum(clickers)::BIGINT AS clickers FROM (
-        SELECT news_id, readers, clickers FROM exposures WHERE readers > 0
-        UNION ALL SELECT news_id, counted_readers - readers, counted_clickers - clickers FROM newcomers
-    ) GROUP BY news_id
-"""
-_COUNTS_UNTIL = """
-    SELECT news_id, count(DISTINCT user_id) AS readers,
-        count(DISTINCT user_id) FILTER (list_contains(clicks, news_id)) AS clickers
-    FROM (SELECT *, unnest(candidates) AS news_id FROM impressions WHERE clicks IS NOT NULL AND time <= $until)
-    GROUP BY news_id
-"""
 
 _POPULAR_FIRST = "coalesce(popularity, $site_rate) DESC, entered_at DESC, news_id"
 # When logs stop for longer than the pool is deep, it reaches back from the newest article and not from midnight.
@@ -52,32 +34,15 @@ _POOL = f"""
     SELECT * EXCLUDE (capped, cap, past_cap), row_number() OVER (ORDER BY past_cap, {_POPULAR_FIRST}) AS fallback_rank
     FROM capped WHERE cap IS DISTINCT FROM 0 ORDER BY fallback_rank
 """
+_FALLBACK_LIST = f"""
+    SELECT '{FALLBACK_KEY}' AS user_id, fallback_rank AS rank, rank AS rank_before, news_id, popularity AS score,
+        sentiment, '{FALLBACK}' AS model_version
+    FROM pool WHERE rank <= $length ORDER BY rank
+"""
 
 
-def popularity(workspace: Workspace, night: date) -> pa.Table:
-    """The smoothed share of readers who clicked each article when shown it. A reader counts once a day."""
-    days = gate.passed_days(workspace, window(night, workspace.settings.lists.popularity_days))
-    tables = {name: workspace.lake.dataset(name, days) for name in ("exposures", "newcomers")}
-    return select(_SMOOTHED.format(counts=_COUNTS_OF_DAYS), **tables, prior=PRIOR_READERS)
-
-
-def popularity_until(impressions: ds.Dataset, until: datetime) -> pa.Table:
-    """The same from a site's first impressions, up to a moment that need not be a midnight."""
-    return select(_SMOOTHED.format(counts=_COUNTS_UNTIL), impressions=impressions, until=until, prior=PRIOR_READERS)
-
-
-def site_rate(counts: pa.Table) -> float:
-    """The popularity of an article that nobody has been shown."""
-    return pc.sum(counts["clickers"]).as_py() / pc.sum(counts["readers"]).as_py() if len(counts) else 0.0
-
-
-def rates(counts: pa.Table, news_ids: pa.ChunkedArray) -> np.ndarray:
-    """The popularity of each of these articles."""
-    return counts["popularity"].take(pc.index_in(news_ids, counts["news_id"])).fill_null(site_rate(counts)).to_numpy()
-
-
-def caps(workspace: Workspace) -> pa.Table:
-    limits = workspace.settings.editorial.category_caps
+def caps(settings: Settings) -> pa.Table:
+    limits = settings.editorial.category_caps
     return pa.table(
         [[name.lower() for name in limits], list(limits.values())],
         pa.schema({"capped": pa.string(), "cap": pa.int64()}),
@@ -94,9 +59,14 @@ def pool(workspace: Workspace, night: date, articles: pa.Table, counts: pa.Table
         depth=timedelta(hours=workspace.settings.lists.pool_hours),
         life=timedelta(hours=workspace.settings.lists.expiry_hours),
         site_rate=site_rate(counts),
-        caps=caps(workspace),
+        caps=caps(workspace.settings),
         blocked=blocks.blocked_stories(workspace.lake),
     )
+
+
+def fallback_list(lake: Lake, night: date, length: int) -> pa.Table:
+    """Give the list of a reader who has none of their own, as rows of `recommendations`."""
+    return select(_FALLBACK_LIST, pool=lake.dataset("pool", [night]), length=length)
 
 
 def staleness(workspace: Workspace, night: date) -> str | None:

@@ -86,7 +86,7 @@ def _curve(axes: Axes, facts: Facts) -> bool:
     )
     tonight = facts.on_curve(echo), facts.on_curve("ndcg_loss")
     axes.plot(*tonight, label="Tonight", **_LOOKS["served"] | {"linestyle": "", "markersize": 9, "zorder": 3})
-    axes.axhline(facts.lists["budget"], color=INK, linestyle=":", linewidth=1, label="Budget")
+    axes.axhline(facts.lists.budget, color=INK, linestyle=":", linewidth=1, label="Budget")
     axes.set(xlabel=f"Echo of readers' moods ({measure})", ylabel="Accuracy given up")
     axes.set_xlim(left=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -147,7 +147,7 @@ _CHARTS: dict[str, Draw] = {
     **{f"trend-{metric}": partial(_trend, metric) for metric in ("auc", "ndcg@10", "senti@10")},
     "article-sentiment": partial(_bars, "article_sentiment", 0.2, "Headline's tone", "Share of articles"),
     "reader-mood": partial(_bars, "reader_mood", 0.1, "Reader's mood", "Share of readers"),
-    "click-rate": partial(_bars, "click_rate", 0.2, "Headline's tone", "Clicks for each showing"),
+    "click-rate": partial(_bars, "click_rate", 0.2, "Headline's tone", "Clicks for each time shown"),
 }
 
 

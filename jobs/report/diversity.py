@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
 from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.data.results import DIVERSITY, SCORE
 from evenfeed.jobs.quality import gate
-from evenfeed.lake import steps
 from evenfeed.models.tone import GRIM
 from evenfeed.sql.engine import select, select_by_reader
 
@@ -124,20 +124,20 @@ _DISTRIBUTIONS = """
 def measure_diversity(workspace: Workspace, night: date) -> None:
     """Write `list_metrics` for the day that the lists are for, and the night's `distributions`."""
     lake, day = workspace.lake, night + ONE_DAY
-    published = steps.result(lake, "score", night)
-    trusted = [night] if gate.require_checked(workspace, night).passed else []
+    published = SCORE.result(lake, night)
+    trusted = [night] if gate.require_checked(lake, night).passed else []
 
-    def work() -> steps.Result:
+    def work() -> dict:
         articles = catalogue.articles(workspace, night).select(["news_id", "category", "sentiment"])
         places = {
             "lists": lake.dataset("recommendations", [day]),
             "spares": lake.dataset("spares", [day]),
             "pool": lake.dataset("pool", [night]),
-            "k": published["k"] if published else 0,
+            "k": published.k if published else 0,
         }
         each_list = select_by_reader(
             _EACH_LIST,
-            published["readers"] if published else 0,
+            published.readers if published else 0,
             **places,
             articles=articles,
             readers=lake.dataset("readers", [night]),
@@ -153,4 +153,4 @@ def measure_diversity(workspace: Workspace, night: date) -> None:
         return {}
 
     inputs = {"lists": lake.stamp("recommendations", [night, day]), "logs": lake.stamp("exposures", trusted)}
-    steps.run(lake, "diversity", night, work, inputs=inputs, outputs=[("list_metrics", day), ("distributions", night)])
+    DIVERSITY.run(lake, night, work, inputs=inputs, outputs=[("list_metrics", day), ("distributions", night)])

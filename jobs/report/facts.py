@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.data.results import BACKTEST, RETRAINING, SCORE, Backtested, Published, Retraining
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.ranking import curves, pool
 from evenfeed.jobs.report.examples import examples
-from evenfeed.jobs.schedule import states
 from evenfeed.lake import steps
 from evenfeed.sql.engine import select
 
@@ -30,12 +30,11 @@ class Facts:
     day: date
     simulated: bool
     verdict: gate.Verdict
-    retraining: str | None
-    lists: Row | None
-    """The result of the scoring step."""
+    retraining: Retraining | None
+    lists: Published | None
     stale: str | None
     """What is wrong with a pool that has no recent article."""
-    backtest: Row | None
+    backtest: Backtested | None
     metrics: dict[tuple[str, str, str], Row]
     """By ranker, segment and metric."""
     list_metrics: dict[tuple[str, str, str], float]
@@ -71,13 +70,13 @@ class Facts:
         if not self.lists or not self.curve or self.curve[0][column] is None:
             return None
         strengths, values = ([point[name] for point in self.curve] for name in ("strength", column))
-        return float(np.interp(self.lists["strength"], strengths, values))
+        return float(np.interp(self.lists.strength, strengths, values))
 
 
 def gather(workspace: Workspace, day: date) -> Facts:
     lake = workspace.lake
-    lists = steps.result(lake, "score", day)
-    champion = lists and lists["champion"]
+    lists = SCORE.result(lake, day)
+    champion = lists.champion if lists else None
     built = [date.fromisoformat(workspace.registry.card(champion)["day"])] if champion else []
 
     def key(row: Row) -> tuple[str, str, str]:
@@ -88,18 +87,18 @@ def gather(workspace: Workspace, day: date) -> Facts:
     return Facts(
         day=day,
         simulated=bool(pc.any(lake.read("articles", columns=["simulated"])["simulated"]).as_py()),
-        verdict=gate.require_checked(workspace, day),
-        retraining=states.recorded(workspace, day),
+        verdict=gate.require_checked(lake, day),
+        retraining=ended.outcome if (ended := RETRAINING.result(lake, day)) else None,
         lists=lists,
         stale=pool.staleness(workspace, day),
-        backtest=steps.result(lake, "backtest", day),
+        backtest=BACKTEST.result(lake, day),
         metrics={key(row): row for row in recent if row["day"] == day},
         list_metrics={key(row): row["value"] for row in lake.read("list_metrics", [day + ONE_DAY]).to_pylist()},
         trend=[row for row in recent if row["segment"] == "all" and row["value"] is not None],
         distributions=lake.read("distributions", [day]).to_pylist(),
-        curve=curves.latest(workspace, champion, day) if champion else [],
+        curve=curves.latest(lake, champion, day) if champion else [],
         blend=[row for row in lake.read("blend", built).to_pylist() if row["version"] == champion],
-        examples=examples(workspace, day, lists["k"]) if lists else [],
+        examples=examples(workspace, day, lists.k) if lists else [],
         quality=lake.read("quality", [day]).to_pylist(),
         rejects=select(
             _REJECTS, rejects=lake.dataset("rejects"), deliveries=lake.dataset("deliveries"), day=day

@@ -4,19 +4,20 @@ import os
 import re
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
 import psutil
 import pyarrow as pa
-from pyspark import SparkConf, SparkContext
-from pyspark.java_gateway import launch_gateway
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from evenfeed.jobs.config.settings import Spark
 from evenfeed.jobs.config.workspace import Workspace
-from evenfeed.jobs.runtime import progress, warm_jvm
+from evenfeed.jobs.runtime import progress
 from evenfeed.jobs.runtime.java import java_home
 from evenfeed.lake import disk
 from evenfeed.lake.schemas import TABLES
@@ -48,32 +49,32 @@ def session(workspace: Workspace) -> SparkSession:
     """The process's session, started on first use. Spark listens on loopback unless told otherwise."""
     if active := SparkSession.getActiveSession():
         return active
-    conf = configure(workspace)
-    with progress.working("Starting Spark"):
-        if SparkContext._gateway is None:
-            warm_jvm.borrow(conf)
-            _start(SparkConf().setAll(list(conf.items())))
-        return SparkSession.builder.config(map=dict(conf)).getOrCreate()
+    with progress.working("Starting Spark"), _quieter_java():
+        return SparkSession.builder.config(map=dict(_configure(workspace.settings.spark))).getOrCreate()
 
 
-def _start(conf: SparkConf) -> None:
-    """Java warns of the incubator module that Spark's launcher asks for, and has no switch to stop it."""
-    source, sink = os.pipe()
+@contextmanager
+def _quieter_java() -> Iterator[None]:
+    """Give a JVM that starts in this block a standard error without Java's warning about Spark's incubator module."""
+    (source, sink), stderr = os.pipe(), os.dup(2)
 
     def relay() -> None:
         with os.fdopen(source, "rb") as lines:
             for line in lines:
                 if not line.startswith(b"WARNING: Using incubator modules"):
-                    os.write(2, line)
+                    os.write(stderr, line)
 
     threading.Thread(target=relay, daemon=True).start()
-    with os.fdopen(sink, "wb") as stderr:
-        SparkContext(conf=conf, gateway=launch_gateway(conf, {"stderr": stderr}))
+    os.dup2(sink, 2)
+    os.close(sink)
+    try:
+        yield
+    finally:
+        os.dup2(stderr, 2)
 
 
-def configure(workspace: Workspace) -> dict[str, str]:
-    """Spark's configuration, after setting the environment that its JVM and Python workers start from."""
-    settings = workspace.settings.spark
+def _configure(settings: Spark) -> dict[str, str]:
+    """Return Spark's configuration, and set the environment that its JVM and Python workers start from."""
     local = settings.master.startswith("local")
     disk.create_privately()  # Spark spills rows to the machine's temporary folder
     os.environ["JAVA_HOME"] = str(java_home())

@@ -92,7 +92,7 @@ def require_fresh(workspace: Workspace, night: date) -> date:
     if listed <= night:
         raise StaleListsError(f"The lists are stale: they are for {listed}, and those for {night + ONE_DAY} are due.")
     span = workspace.settings.airflow.stale_days
-    if not gate.passed_days(workspace, window(listed - ONE_DAY, span)):
+    if not gate.passed_days(workspace.lake, window(listed - ONE_DAY, span)):
         raise StaleListsError(
             f"The lists are stale: in the {span} days before {listed}, no day's logs arrived and passed the gate."
         )

@@ -9,13 +9,13 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
-from evenfeed.jobs.data.published import is_published
+from evenfeed.jobs.data.results import RETRAINING, Published, Retraining, RetrainingEnded
 from evenfeed.jobs.ingest import landing
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.quality import gate
-from evenfeed.jobs.schedule import calendar, states
-from evenfeed.lake import steps
+from evenfeed.jobs.schedule.states import newest_due, state_of
 from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.store import Lake
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def run_due(workspace: Workspace, until: date | None = None) -> Iterator[tuple[d
         log.info("%s has not ended, so its night waits. To run it now, add --until %s", days[-1], days[-1])
         days.pop()
     for day in days:
-        if is_published(workspace, day) and steps.result(workspace.lake, "report", day) is not None:
+        if (state := state_of(workspace, day)).published and state.report != "missing":
             correct(workspace, day)
             continue
         try:
@@ -47,25 +47,25 @@ def run_due(workspace: Workspace, until: date | None = None) -> Iterator[tuple[d
             if day == days[-1]:
                 raise
             log.warning("%s", error)
-    # A day that was mended after its lists went out still gives the nights after it a model.
-    if days and (mended := states.newest_due(workspace, since=days[0], until=days[-1])):
-        retrain(workspace, mended)
-        log.info("%s: the published lists stay. To write them with the new champion, run `evenfeed score`", mended)
-        yield mended, review(workspace, mended)
+    # A day that was fixed after its lists went out still gives the nights after it a model.
+    if days and (fixed := newest_due(workspace, since=days[0], until=days[-1])):
+        retrain(workspace, fixed)
+        log.info("%s: the published lists stay. To write them with the new champion, run `evenfeed score`", fixed)
+        yield fixed, review(workspace, fixed)
 
 
 def run_night(workspace: Workspace, day: date) -> Path:
-    """Lists are written even if the gate blocks the day. If training fails they are too, and then it raises."""
+    """Run one night, and return its report. Lists go out even if the day is blocked, or training fails and raises."""
     verdict = gate.check(workspace, day)
     if not verdict.passed:
         log.warning("%s is blocked, so nothing is trained: %s", day, ". ".join(verdict.failures))
     # An interrupted night that already published its lists must not train, and so change them.
-    elif not is_published(workspace, day):
+    elif not state_of(workspace, day).published:
         try:
             retrain(workspace, day)
         except Exception:
             log.warning("%s: training failed, so the current champion writes the lists", day)
-            states.record(workspace, day, "failed")
+            _record_retraining(workspace.lake, day, "failed")
             publish(workspace, day)
             review(workspace, day)
             raise
@@ -74,6 +74,7 @@ def run_night(workspace: Workspace, day: date) -> Path:
 
 
 def retrain(workspace: Workspace, day: date) -> None:
+    """Draw the samples, train each network, and judge their blend."""
     from evenfeed.jobs.promotion.job import promote
     from evenfeed.jobs.training.job import train
     from evenfeed.jobs.training.samples import build_samples
@@ -100,25 +101,21 @@ def correct(workspace: Workspace, day: date) -> None:
     """Bring a day's tables up to date with late data or new thresholds. Its models and lists stay as they are."""
     from evenfeed.jobs.training.samples import build_samples
 
-    lake, before = workspace.lake, gate.verdict(workspace, day)
-    passed = (before is not None and before.passed) or gate.check(workspace, day).passed
-    reported = steps.result(lake, "report", day)
-    outdated = reported is not None and (reported["logs"], reported["passed"]) != (
-        lake.stamp("impressions", [day]),
-        passed,
-    )
-    if passed and (outdated or before is None or steps.result(lake, "samples", day) is None):
+    before = state = state_of(workspace, day)
+    if before.gate != "passed":
+        gate.check(workspace, day)
+        state = state_of(workspace, day)
+    if state.gate == "passed" and (before.gate != "passed" or state.report == "outdated" or not state.sampled):
         build_samples(workspace, day)
-    if outdated:
+    if state.report == "outdated":
         log.info("%s: correcting the day's tables. Its lists stay as published", day)
         review(workspace, day)
 
 
 def judge(workspace: Workspace, day: date, accept: str | None, by: str) -> None:
-    """Raise unless the day passes the gate, or is accepted for the reason given."""
-    before = gate.verdict(workspace, day)
+    """Check the day, and raise unless it passes the gate, or is accepted for the reason given."""
     verdict = gate.accept(workspace, day, accept, by) if accept else gate.check(workspace, day)
-    if verdict != before and steps.result(workspace.lake, "report", day) is not None:
+    if state_of(workspace, day).report == "outdated":
         review(workspace, day)
     verdict.require()
     log.info("%s %s", day, f"is accepted: {verdict.accepted}" if verdict.accepted else "passed the gate")
@@ -126,7 +123,7 @@ def judge(workspace: Workspace, day: date, accept: str | None, by: str) -> None:
 
 def catch_up(workspace: Workspace, day: date) -> None:
     """Before a night's first lists: store what has landed for it and was never read. No failure may stop them."""
-    if not is_published(workspace, day) and landing.unread(workspace, day, datetime.now(UTC)):
+    if not state_of(workspace, day).published and landing.unread(workspace, day, datetime.now(UTC)):
         try:
             store(workspace, day)
         except Exception as error:
@@ -135,36 +132,33 @@ def catch_up(workspace: Workspace, day: date) -> None:
 
 def due_retraining(workspace: Workspace, day: date) -> date | None:
     """The day that this night should train on: itself, or else an earlier one that late files have let pass."""
-    return states.newest_due(workspace, window(day, workspace.settings.train.window_days)[0], day)
+    return newest_due(workspace, window(day, workspace.settings.train.window_days)[0], day)
 
 
-def goes_on_untrained(workspace: Workspace, day: date) -> bool:
-    """After ingest: True if the night has no retraining to wait for, and the site still needs its lists."""
-    waits = due_retraining(workspace, day) or not calendar.is_live(workspace, day, datetime.now(UTC))
-    return not waits and ends_retraining(workspace, day)
+def end_retraining(workspace: Workspace, day: date) -> None:
+    """Record that the night's retraining is over, as failed if its challenger was never judged."""
+    if not state_of(workspace, day).judged:
+        _record_retraining(workspace.lake, day, "failed")
 
 
-def ends_retraining(workspace: Workspace, day: date) -> bool:
-    """Record a retraining that ended with no decision as failed. True if the night's lists are still to come."""
-    if is_published(workspace, day):
-        return False
-    if steps.result(workspace.lake, "promote", day) is None:
-        states.record(workspace, day, "failed")
-    return True
+def _record_retraining(lake: Lake, day: date, outcome: Retraining) -> None:
+    RETRAINING.run(lake, day, lambda: RetrainingEnded(outcome), inputs={"outcome": outcome})
 
 
-def publish(workspace: Workspace, day: date, again: bool = False) -> bool:
-    """Write the night's lists with its champion. False if they were out already, and stay as they are."""
+def publish(workspace: Workspace, day: date, again: bool = False) -> Published | None:
+    """Write the night's lists with its champion. None if they were out already, and stay as they are."""
     from evenfeed.jobs.publishing.job import score
 
     with workspace.lake.lock(f"publish-{day}"):
-        if is_published(workspace, day) and not again:
+        if state_of(workspace, day).published and not again:
             export.export(workspace)
-            return False
-        outcome = states.conclude(workspace, day, score(workspace, day)["champion"])
+            return None
+        published = score(workspace, day)
+        outcome = state_of(workspace, day).retraining_outcome(published.champion == workspace.registry.champion(day))
+        _record_retraining(workspace.lake, day, outcome)
     if outcome != "finished":
         log.info("%s: the lists did not wait for a new model. Retraining: %s", day, outcome)
-    return True
+    return published
 
 
 def review(workspace: Workspace, day: date) -> Path:

@@ -1,46 +1,69 @@
-"""Whether a night should retrain, and the record of what had become of its retraining when its lists went out."""
+"""The state of a night. Nothing here writes: `night.py` takes the actions.
 
+A night moves along four tracks. Only late logs, or a person, move one back.
+
+| Track | Goes | Moved by |
+| --- | --- | --- |
+| `gate` | unchecked → blocked or passed. Changed logs make it unchecked, and accepting makes it passed | `check` |
+| `training` | not due → due, once it has passed and has samples → decided, by this night or a later one | `retrain` |
+| `published` | False → True, whatever the other tracks say. Lists that are out stay as they are | `publish` |
+| `report` | missing → current ⇄ outdated, when the logs or the gate's verdict change | `review` |
+"""
+
+from dataclasses import dataclass
 from datetime import date
 from typing import Literal
 
-from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.config.workspace import Workspace, on_snapshot
+from evenfeed.jobs.data.published import is_published
+from evenfeed.jobs.data.results import PROMOTE, REPORT, RETRAINING, SAMPLES, Retraining
 from evenfeed.jobs.quality import gate
-from evenfeed.lake import steps
-
-Outcome = Literal["finished", "blocked", "failed", "late", "no logs"]
 
 
-def is_due(workspace: Workspace, day: date) -> bool:
-    """A day that passed and has samples is trained on once, and not after a later night has been."""
-    verdict = gate.verdict(workspace, day)
-    ready = verdict is not None and verdict.passed and steps.result(workspace.lake, "samples", day) is not None
-    return ready and not any(night >= day for night in workspace.lake.days("promotions"))
+@dataclass(frozen=True)
+class NightState:
+    has_logs: bool
+    gate: Literal["unchecked", "blocked", "passed"]
+    sampled: bool
+    training: Literal["not due", "due", "decided"]
+    judged: bool
+    """Whether this night's own challenger has been judged."""
+    training_failed: bool
+    published: bool
+    report: Literal["missing", "outdated", "current"]
+
+    def retraining_outcome(self, used_its_champion: bool) -> Retraining:
+        """Say why the lists that were just published came from the champion that they did."""
+        if not self.has_logs:
+            return "no logs"
+        if self.gate != "passed":
+            return "blocked"
+        if self.judged and used_its_champion:
+            return "finished"
+        return "failed" if self.training_failed else "late"
+
+
+@on_snapshot
+def state_of(workspace: Workspace, day: date) -> NightState:
+    lake = workspace.lake
+    verdict, reported, ended = gate.verdict(lake, day), REPORT.result(lake, day), RETRAINING.result(lake, day)
+    passed, sampled = verdict is not None and verdict.passed, SAMPLES.result(lake, day) is not None
+    decided = any(night >= day for night in lake.days("promotions"))
+    as_reported = reported and (reported.logs, reported.passed) == (lake.stamp("impressions", [day]), passed)
+    return NightState(
+        has_logs=lake.dataset("impressions", [day]).count_rows() > 0,
+        gate="passed" if passed else "blocked" if verdict else "unchecked",
+        sampled=sampled,
+        training="decided" if decided else "due" if passed and sampled else "not due",
+        judged=PROMOTE.result(lake, day) is not None,
+        training_failed=ended is not None and ended.outcome == "failed",
+        published=is_published(workspace, day),
+        report="current" if as_reported else "outdated" if reported else "missing",
+    )
 
 
 def newest_due(workspace: Workspace, since: date, until: date = date.max) -> date | None:
-    days = reversed(workspace.lake.days("samples"))
-    return next((day for day in days if since <= day <= until and is_due(workspace, day)), None)
-
-
-def recorded(workspace: Workspace, day: date) -> Outcome | None:
-    return (steps.result(workspace.lake, "retraining", day) or {}).get("outcome")
-
-
-def conclude(workspace: Workspace, day: date, champion: str | None) -> Outcome:
-    """Record why the lists that were just published came from this champion."""
-    promoted = steps.result(workspace.lake, "promote", day)
-    outcome: Outcome
-    if not workspace.lake.dataset("impressions", [day]).count_rows():
-        outcome = "no logs"
-    elif not gate.ensure(workspace, day).passed:
-        outcome = "blocked"
-    elif promoted and workspace.registry.champion(day) == champion:
-        outcome = "finished"
-    else:
-        outcome = "failed" if recorded(workspace, day) == "failed" else "late"
-    record(workspace, day, outcome)
-    return outcome
-
-
-def record(workspace: Workspace, day: date, outcome: Outcome) -> None:
-    steps.run(workspace.lake, "retraining", day, lambda: {"outcome": outcome}, inputs={"outcome": outcome})
+    """Find the last day between these two on which training is due."""
+    undecided = max(workspace.lake.days("promotions"), default=date.min)
+    days = (day for day in reversed(workspace.lake.days("samples")) if since <= day <= until and day > undecided)
+    return next((day for day in days if state_of(workspace, day).training == "due"), None)

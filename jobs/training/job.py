@@ -8,12 +8,15 @@ from typing import Any
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot
 from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.data.results import SAMPLES, Trained, training_step
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.runtime import progress
 from evenfeed.jobs.training.one_network import fit_network
 from evenfeed.jobs.training.split import split
-from evenfeed.lake import checkpoints, steps
+from evenfeed.lake import checkpoints
 from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.registry import Versions
+from evenfeed.lake.store import Lake
 from evenfeed.models import distributed
 from evenfeed.models.epochs import Run
 from evenfeed.models.model import Model
@@ -23,13 +26,14 @@ log = logging.getLogger(__name__)
 
 @on_snapshot
 def train(workspace: Workspace, day: date, name: str) -> str | None:
-    """Returns the new version, or None if there is no labelled click to learn from."""
-    gate.require_checked(workspace, day).require()
+    """Train one network, and return its new version. None if there is no labelled click to learn from."""
     lake, settings = workspace.lake, workspace.settings
-    parts = split(workspace, day)
+    gate.require_checked(lake, day).require()
+    gate.update(workspace, day)
+    parts = split(lake, settings.train, day)
     days = parts.days if parts else []
     for one in days:
-        if steps.result(lake, "samples", one) is None:
+        if SAMPLES.result(lake, one) is None:
             raise EvenfeedError(f"{one} has no samples yet. Run `evenfeed samples --day {day}`.")
     articles = catalogue.articles(workspace, day)
     parent = _parent(workspace, day, name)
@@ -53,25 +57,25 @@ def train(workspace: Workspace, day: date, name: str) -> str | None:
     if distributed.rank():
         while distributed.agree(False) and parts:
             fit_network(workspace, name, parts, articles, parent, run)
-        return trained(workspace, day, name)
+        return trained(lake, day, name)
 
-    def work() -> steps.Result:
+    def work() -> Trained:
         if not parts:
-            return {"version": None}
+            return Trained(None)
         distributed.agree(True)
-        return {"version": _save(workspace, day, *fit_network(workspace, name, parts, articles, parent, run))}
+        return Trained(_save(lake, day, *fit_network(workspace, name, parts, articles, parent, run)))
 
-    earlier = trained(workspace, day, name)
+    earlier = trained(lake, day, name)
     lost = earlier is not None and not workspace.networks.has(earlier)
-    version = steps.run(lake, f"train-{name}", day, work, inputs=inputs, force=lost)["version"]
+    version = training_step(name).run(lake, day, work, inputs=inputs, force=lost).version
     checkpoints.clear(lake, name)
     distributed.agree(False)
     return version
 
 
-def trained(workspace: Workspace, day: date, name: str) -> str | None:
+def trained(lake: Lake, day: date, name: str) -> str | None:
     """The version of that network that the night trained, if it did."""
-    return (steps.result(workspace.lake, f"train-{name}", day) or {}).get("version")
+    return found.version if (found := training_step(name).result(lake, day)) else None
 
 
 def _parent(workspace: Workspace, day: date, name: str) -> str | None:
@@ -87,12 +91,14 @@ def _parent(workspace: Workspace, day: date, name: str) -> str | None:
     card = workspace.registry.card(champion)
     days = [date.fromisoformat(text) for text in card["days"]]
     same_words = card["settings"]["train"]["word_vectors"] == workspace.settings.train.word_vectors
-    return champion if name in card["networks"] and same_words and gate.passed_days(workspace, days) == days else None
+    return (
+        champion if name in card["networks"] and same_words and gate.passed_days(workspace.lake, days) == days else None
+    )
 
 
-def _save(workspace: Workspace, day: date, model: Model, card: dict[str, Any]) -> str:
-    with workspace.lake.scratch() as folder:
+def _save(lake: Lake, day: date, model: Model, card: dict[str, Any]) -> str:
+    with lake.scratch() as folder:
         model.save(folder / model.name)
-        version = workspace.networks.add(folder / model.name, model.name, day, card)
+        version = Versions(lake, "networks").add(folder / model.name, model.name, day, card)
     log.info("%s: trained %s on %d clicks in %d epochs", day, version, card["clicks"], len(card["epochs"]))
     return version

@@ -106,7 +106,7 @@ def fit_network(
     if earlier and not model.start_from(earlier):
         parent = None
 
-    later = between(workspace, parts.days, parts.train_until, parts.stop_until)
+    later = between(lake, parts.days, parts.train_until, parts.stop_until)
     held_out = Impressions.of(later, articles, settings.samples.history)
     to_rank = slates(workspace, model, held_out)
 

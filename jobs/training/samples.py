@@ -8,10 +8,10 @@ from pyspark.sql import functions as F
 
 from evenfeed.jobs.config.settings import Samples
 from evenfeed.jobs.config.workspace import Workspace, on_snapshot, window
+from evenfeed.jobs.data.results import SAMPLES, Sampled
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.quality.untrusted_reads import rebuild_histories
 from evenfeed.jobs.runtime import progress, spark
-from evenfeed.lake import steps
 from evenfeed.sql.engine import select
 
 _COUNTS = """
@@ -23,7 +23,7 @@ _COUNTS = """
 
 
 def draw(impressions: DataFrame, settings: Samples, seed: int) -> DataFrame:
-    """Negatives are the first K in an order hashed from the seed and the row, so partitioning cannot matter.
+    """Draw K negatives for each click, in an order hashed from the seed and the row, so partitioning cannot matter.
 
     They repeat only when the impression has fewer than K.
     """
@@ -54,31 +54,29 @@ def draw(impressions: DataFrame, settings: Samples, seed: int) -> DataFrame:
     )
 
 
-def build_samples(workspace: Workspace, day: date) -> steps.Result:
+def build_samples(workspace: Workspace, day: date) -> Sampled:
     """Write the day's samples, and renew those of the training window that late data or a setting outdated."""
     rebuild_histories(workspace, day)
     return _renew(workspace, day)
 
 
 @on_snapshot
-def _renew(workspace: Workspace, day: date) -> steps.Result:
-    gate.ensure(workspace, day).require()
+def _renew(workspace: Workspace, day: date) -> Sampled:
+    gate.update(workspace, day).require()
     lake, settings = workspace.lake, workspace.settings
-    for one in gate.passed_days(workspace, window(day, settings.train.window_days)):
+    for one in gate.passed_days(lake, window(day, settings.train.window_days)):
         inputs = {
             "logs": lake.stamp("impressions", [one]),
             "seed": settings.seed,
             **settings.samples.model_dump(),
         }
-        result = steps.run(
-            lake, "samples", one, partial(_write, workspace, one), inputs=inputs, outputs=[("samples", one)]
-        )
+        result = SAMPLES.run(lake, one, partial(_write, workspace, one), inputs=inputs, outputs=[("samples", one)])
     return result
 
 
-def _write(workspace: Workspace, day: date) -> steps.Result:
+def _write(workspace: Workspace, day: date) -> Sampled:
     settings = workspace.settings
     with progress.working(f"Drawing the samples of {day}"):
         drawn = draw(spark.read(workspace, "impressions", [day]), settings.samples, settings.seed)
         spark.publish(workspace, "samples", drawn, day)
-    return select(_COUNTS, impressions=workspace.lake.dataset("impressions", [day])).to_pylist()[0]
+    return Sampled(**select(_COUNTS, impressions=workspace.lake.dataset("impressions", [day])).to_pylist()[0])

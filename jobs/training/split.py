@@ -7,10 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from evenfeed.jobs.config.workspace import Workspace, window
+from evenfeed.jobs.config.settings import Train
+from evenfeed.jobs.config.workspace import window
 from evenfeed.jobs.quality import gate
+from evenfeed.lake.store import Lake
 from evenfeed.sql.engine import select
 
+_HOLDOUT_SHARE = 0.1
 USABLE = "len(clicks) BETWEEN 1 AND len(candidates) - 1"
 _NEWEST = f"""
     FROM (SELECT time, len(clicks) AS n FROM impressions WHERE {USABLE} ORDER BY ALL DESC LIMIT $enough) ORDER BY ALL
@@ -31,24 +34,23 @@ class Split:
         return (ds.field("time") >= self.train_from) & (ds.field("time") <= self.train_until)
 
 
-def split(workspace: Workspace, night: date, holdouts: int = 2) -> Split | None:
-    """None if the window's passed days hold no impression with both a click and an unclicked article."""
-    settings = workspace.settings.train
-    days = gate.passed_days(workspace, window(night, settings.window_days))
-    impressions = workspace.lake.dataset("impressions", days)
+def split(lake: Lake, settings: Train, night: date, holdouts: int = 2) -> Split | None:
+    """Divide the window's passed days. None if no impression in them has both a click and an unclicked article."""
+    days = gate.passed_days(lake, window(night, settings.window_days))
+    impressions = lake.dataset("impressions", days)
     # Older impressions than these can change neither the size of a hold-out nor which clicks fit under the cap.
-    enough = settings.max_clicks + holdouts * settings.max_holdout + int(settings.max_holdout / settings.holdout_share)
+    enough = settings.max_clicks + holdouts * settings.max_holdout + int(settings.max_holdout / _HOLDOUT_SHARE)
     usable = select(_NEWEST, impressions=impressions, enough=enough)
     times = usable["time"]
     if not len(times):
         return None
-    held = min(int(len(times) * settings.holdout_share), settings.max_holdout)
+    held = min(int(len(times) * _HOLDOUT_SHARE), settings.max_holdout)
     last = len(times) - holdouts * held - 1
     fitting = int((np.cumsum(usable["n"].to_numpy()[last::-1]) <= settings.max_clicks).sum())
     return Split(days, *(times[at].as_py() for at in (last + 1 - max(fitting, 1), last, last + held)))
 
 
-def between(workspace: Workspace, days: list[date], after: datetime, until: datetime) -> pa.Table:
+def between(lake: Lake, days: list[date], after: datetime, until: datetime) -> pa.Table:
     """The impressions of a hold-out, in order of time."""
-    rows = workspace.lake.dataset("impressions", days).filter((ds.field("time") > after) & (ds.field("time") <= until))
+    rows = lake.dataset("impressions", days).filter((ds.field("time") > after) & (ds.field("time") <= until))
     return select(f"SELECT * FROM rows WHERE {USABLE} ORDER BY time, impression_key", rows=rows.to_table())

@@ -1,6 +1,5 @@
 """`evenfeed up` with its live scheduler: a good day, a corrupt one and another good one, and a person at the UI."""
 
-import json
 import os
 import shutil
 import socket
@@ -15,8 +14,6 @@ import pytest
 from airflow_support import DAYS, deliver, differences, new_site, outcomes, simulated_days
 from live_airflow import finish, hosts, listening, runs, up, wait_for
 from playwright.sync_api import sync_playwright
-from py4j.java_gateway import GatewayParameters, JavaGateway
-from py4j.protocol import Py4JError
 from saved import exported
 from support import cli
 
@@ -61,16 +58,6 @@ def read_report_in_browser(api, day):
         return frame.locator("body").inner_text(), report
 
 
-def java_version(port, secret):
-    gateway = JavaGateway(gateway_parameters=GatewayParameters(port=port, auth_token=secret))
-    try:
-        return gateway.jvm.System.getProperty("java.version")
-    except Py4JError:
-        return None
-    finally:
-        gateway.close()
-
-
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
     folder = tmp_path_factory.mktemp("up")
@@ -110,11 +97,8 @@ def story(tmp_path_factory):
         paths = ["/evenfeed/", "/evenfeed/index.html", f"/evenfeed/{DAYS[2]}.html", "/api/v2/dags"]
         seen.anonymous = [httpx.get(api.url + path, trust_env=False).status_code for path in paths]
 
-        kept = site.home / "airflow" / "jvm.json"
-        seen.jvm = json.loads(kept.read_text())
-        seen.java = [java_version(seen.jvm["port"], secret) for secret in (seen.jvm["secret"], None)]
-        secret_files = [kept, *(kept.with_name(name) for name in ("keys.json", "passwords.json"))]
-        seen.modes = [stat.S_IMODE(path.stat().st_mode) for path in [kept.parent, *secret_files]]
+        secret_files = [site.home / "airflow" / name for name in ("", "keys.json", "passwords.json")]
+        seen.modes = [stat.S_IMODE(path.stat().st_mode) for path in secret_files]
         seen.second = cli("up", "--home", site.home, "--port", "0")
 
         seen.family = live.process.children(recursive=True)
@@ -187,13 +171,7 @@ def test_everything_listens_on_loopback(story):
 
 
 def test_secrets_are_for_their_owner_alone(story):
-    assert story.modes == [0o700, 0o600, 0o600, 0o600]
-
-
-def test_tasks_share_a_jvm_that_answers_only_to_its_secret(story):
-    assert story.jvm["loans"] > 1
-    with_secret, without = story.java
-    assert with_secret and without is None
+    assert story.modes == [0o700, 0o600, 0o600]
 
 
 def test_a_workspace_has_one_airflow(story):

@@ -90,7 +90,7 @@ def test_failed_training_is_red_and_promotes_nothing(story):
 
 
 def test_late_files_correct_their_day_and_leave_its_lists(story):
-    verdict = gate.verdict(story.site, DAYS[1])
+    verdict = gate.verdict(story.site.lake, DAYS[1])
     assert (verdict.failures, verdict.accepted) == ([], None)
     delivered = (story.site.landing / str(DAYS[1]) / "behaviors.tsv").read_text().count("\n")
     assert rows(story.site, "SELECT count(*) FROM impressions WHERE day = $day", day=DAYS[1]) == [(delivered,)]

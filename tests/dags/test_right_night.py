@@ -51,7 +51,7 @@ def test_scoring_with_no_day_publishes_the_current_lists_again_and_with_one_read
     assert "have not been read" in cli("score", "--day", NEXT, "--home", site.home).err
 
     assert run("score", NEXT, on=site).events["evenfeed_lists"]["night"] == str(NEXT)
-    assert gate.verdict(site, NEXT).passed
+    assert gate.verdict(site.lake, NEXT).passed
 
 
 def test_half_a_day_is_blocked_until_its_other_half_can_be_read(site, run):
@@ -76,7 +76,7 @@ def test_a_file_that_failed_for_want_of_a_setting_is_read_once_it_is_given(site,
     write(site.landing / "more-events.csv", ["impression_id,cookie,time,news_id,clicked", f"7,zed,{LAST} 09:00,N1,1"])
     quiet = "airflow.settle_seconds=0"
     assert run("ingest", LAST, quiet, on=site).tasks["store"] == "failed"
-    assert not gate.verdict(site, LAST).passed
+    assert not gate.verdict(site.lake, LAST).passed
     assert run("ingest", LAST, quiet, "columns.user_id=cookie,user_id", on=site).state == "success"
     assert rows(site, "SELECT day FROM impressions WHERE user_id = 'zed'") == [(LAST,)]
 

@@ -85,7 +85,7 @@ def test_a_step_is_skipped_only_while_its_inputs_and_outputs_stand(workspace):
             assert not fail
             return {"setting": setting}
 
-        return steps.run(lake, "step", DAY, work, inputs={"setting": setting}, outputs=[("metrics", DAY)])
+        return steps.Step("step", dict).run(lake, DAY, work, inputs={"setting": setting}, outputs=[("metrics", DAY)])
 
     assert run(1) == run(1) == {"setting": 1}
     run(2)

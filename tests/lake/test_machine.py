@@ -13,9 +13,10 @@ from saved import contents, exported, next_day, unpack
 from support import cli, write
 
 from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.data.results import SCORE
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.report import job as report_job
-from evenfeed.lake import files, pending, steps
+from evenfeed.lake import files, pending
 from evenfeed.lake.snapshot import snapshot
 from evenfeed.lake.store import write_part
 
@@ -101,7 +102,7 @@ def test_a_nights_lists_and_their_record_change_in_one_commit(site, tmp_path, sp
 
     def state():
         lake = Workspace.open(site.home).lake
-        return [lake.stamp(table) for table in tables], steps.result(lake, "score", LAST)["k"]
+        return [lake.stamp(table) for table in tables], SCORE.result(lake, LAST).k
 
     for stop, k in ((2, 4), (5, 5)):
         before, swaps = state(), itertools.count()

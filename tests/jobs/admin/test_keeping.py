@@ -99,7 +99,7 @@ def test_lists_have_a_retention_of_their_own(site):
 def test_the_champion_a_pinned_model_and_the_one_to_roll_back_to_are_never_pruned(site):
     oldest, middle, newest = site.registry.versions()
     for version in (newest, oldest):
-        controls.pin(site, version, "test")
+        controls.pin(site.lake, version, "test")
     prune(site, "model_days=1")
     assert site.registry.versions() == [oldest, newest]
     assert {version[:10] for version in site.networks.versions()} == {str(DAYS[2])}
@@ -138,7 +138,7 @@ def test_forget_leaves_no_trace_and_changes_nothing_else(site):
     manifest = export.current(site)
     assert hashlib.sha256((site.export / manifest["file"]).read_bytes()).hexdigest() == manifest["sha256"]
     assert manifest["readers"] == readers - 1
-    assert all(gate.verdict(site, day) for day in DAYS[:3])
+    assert all(gate.verdict(site.lake, day) for day in DAYS[:3])
 
     def vectors(model):
         (table,) = (value for name, value in model.network.state_dict().items() if name.endswith(".users.weight"))
@@ -173,6 +173,6 @@ def test_forget_waits_for_a_running_step(site):
         site.lake.write("readers", [{"user_id": READER}], DAYS[3])
         return {"waiting": forgetting.is_alive()}
 
-    assert steps.run(site.lake, "test", DAYS[3], work, inputs={})["waiting"]
+    assert steps.Step("test", dict).run(site.lake, DAYS[3], work, inputs={})["waiting"]
     forgetting.join()
     assert holders(site) == set()

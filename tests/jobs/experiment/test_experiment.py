@@ -12,7 +12,7 @@ from support import DAYS, FLAGS, article, cli, rows, write
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data.arrays import Impressions
 from evenfeed.jobs.experiment import job, study, trials
-from evenfeed.jobs.ranking import policy
+from evenfeed.jobs.ranking import balancing
 from evenfeed.jobs.simulate import simulate
 from evenfeed.jobs.training import one_network
 
@@ -235,7 +235,7 @@ def test_same_mood_drops_the_opposite_polarity():
     articles = pa.table({"news_id": list("HABCD"), "title": list("habcd"), "sentiment": [-0.5, 0.8, -0.4, 0.0, None]})
     logged = {"impression_key": ["k"], "user_id": ["u"], "history": [["H"]], "candidates": [list("ABCD")]}
     shown = Impressions.of(pa.table(logged | {"clicks": [["A"]]}), articles, 50)
-    found = trials.same_mood(shown, policy.plain(shown, np.array([4.0, 3.0, 2.0, 1.0])))
+    found = trials.same_mood(shown, balancing.by_score(shown, np.array([4.0, 3.0, 2.0, 1.0])))
     assert (found["mrr"], found["auc"]) == (1 / 4, 0)
     assert (found["senti@10"], found["senti_mrr"]) == pytest.approx((0.2, 0.2))
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import DAYS, FLAGS, article, cli, rows, write
 
-from evenfeed.jobs.ranking import pool
+from evenfeed.jobs.ranking import popularity
 
 # The AUC of a backtest's ranker on the impressions that judged the night's challenger.
 _AUC = """
@@ -45,8 +45,8 @@ def test_a_champion_that_cannot_rank_leaves_the_popular_articles_as_the_rival(co
 
 
 def test_counts_up_to_a_midnight_are_the_popularity_of_that_night(site):
-    found = pool.popularity_until(site.lake.dataset("impressions", DAYS[:2]), site.end_of(DAYS[0]))
-    assert found.to_pylist() == pool.popularity(site, DAYS[0]).to_pylist()
+    found = popularity.until_moment(site.lake.dataset("impressions", DAYS[:2]), site.end_of(DAYS[0]))
+    assert found.to_pylist() == popularity.of_night(site.lake, DAYS[0], 3).to_pylist()
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
@@ -14,11 +15,11 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import catalogue, titles
 from evenfeed.jobs.data.arrays import Catalogue, Impressions
+from evenfeed.jobs.data.results import SCORE
 from evenfeed.jobs.publishing import workers as worker
-from evenfeed.jobs.ranking import pool
-from evenfeed.jobs.ranking.relevance import Ranker, blend
+from evenfeed.jobs.ranking import pool, popularity
+from evenfeed.jobs.ranking.policy import Policy
 from evenfeed.jobs.simulate import simulate
-from evenfeed.lake import steps
 
 DAYS = [date(2025, 3, 3) + timedelta(days=number) for number in range(4)]
 SETTINGS = [*SMALL, "train.title_encoder=encoder", "sentirec.pretraining_epochs=4", "lstur.pretraining_epochs=4"]
@@ -114,21 +115,25 @@ def test_the_lists_echo_far_less_and_never_lift_a_grim_headline(site):
 
 def test_a_list_has_the_best_blends_of_the_signals_however_readers_are_split(site, tmp_path, monkeypatch):
     night, version = DAYS[1], site.registry.champion(DAYS[1])
-    articles, counts = catalogue.articles(site, night), pool.popularity(site, night)
+    articles, counts = catalogue.articles(site, night), popularity.of_night(site.lake, night, 3)
     recent, some = pool.pool(site, night, articles, counts), site.lake.read("readers", [night]).slice(0, 90).to_pylist()
     readers = pa.Table.from_pylist([one if at % 9 else one | {"history": []} for at, one in enumerate(some)])
-    ranker, offered = Ranker.of(site, version), recent["news_id"].to_pylist()
+    policy, offered = (
+        replace(Policy.as_of(site, site.end_of(night), version), strength=0.0),
+        recent["news_id"].to_pylist(),
+    )
     pages = readers.select(["user_id", "history"]).append_column("impression_key", readers["user_id"])
     pages = pages.append_column("candidates", [[offered] * 90]).append_column("clicks", [[offered[:1]] * 90])
     shown = Impressions.of(pages, articles, site.settings.samples.history)
-    wanted = blend(ranker.prime(site, shown.catalogue, night, counts).signals(shown), ranker.weights).reshape(90, -1)
+    logged = policy.with_articles(site, shown.catalogue)
+    wanted = logged.relevance(shown, logged.signals(shown)).reshape(90, -1)
 
     needed = worker.needed_articles(articles, recent, readers)
-    plan = worker.Plan(tmp_path, site.settings, 0.0, version, site.registry.folder(version))
-    plan.save(needed, recent, ranker.prime(site, Catalogue(needed), night, counts))
-    monkeypatch.setattr(worker, "_BLOCK_SCORES", 7 * len(offered))
+    policy = policy.with_articles(site, Catalogue(needed))
+    saved = worker.SavedPolicy.save(policy, needed, recent, tmp_path, site.registry.folder(version))
+    monkeypatch.setattr("evenfeed.jobs.ranking.policy._BLOCK_SCORES", 7 * len(offered))
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
-    found = pa.Table.from_batches(worker.rank_readers(plan, iter(readers.to_batches(40)))).to_pandas()
+    found = pa.Table.from_batches(saved.rank(iter(readers.to_batches(40)))).to_pandas()
     assert shown.cold.sum() == 10
     for reader, scores, cold in zip(readers.to_pylist(), wanted, shown.cold, strict=True):
         own, unread = found[found.user_id == reader["user_id"]], ~np.isin(offered, reader["read"])
@@ -180,9 +185,7 @@ def test_a_pin_survives_the_next_night_and_a_rollback_does_not_need_one(copy):
     assert [(row["status"], row["promoted"]) for row in listed] == [("", True), ("pinned", True), ("", False)]
     assert (listed[2]["reason"], copy.registry.champion(DAYS[0])) == ("the champion is pinned", first)
     tonight = "SELECT strength FROM balance_curve WHERE day = $day AND version = $version AND chosen"
-    assert rows(copy, tonight, day=DAYS[2], version=second) == [
-        (steps.result(copy.lake, "score", DAYS[2])["strength"],)
-    ]
+    assert rows(copy, tonight, day=DAYS[2], version=second) == [(SCORE.result(copy.lake, DAYS[2]).strength,)]
 
 
 def test_a_rollback_holds_until_a_later_promotion_of_the_same_night(copy):
@@ -221,8 +224,8 @@ def test_a_damaged_version_stops_nothing_once_it_is_rolled_back(copy):
 
 def test_one_bot_cannot_move_a_click_rate(copy, tmp_path):
     ((target,),) = rows(copy, "SELECT arg_min(news_id, popularity) FROM pool WHERE day = $day", day=DAYS[1])
-    before = pool.popularity(copy, DAYS[1]).to_pandas().set_index("news_id").loc[target]
+    before = popularity.of_night(copy.lake, DAYS[1], 3).to_pandas().set_index("news_id").loc[target]
     visits = [(number, "bot", "3/4/2025 9:00:00 AM", "", f"{target}-1 N1-0") for number in range(300)]
     run(copy, "ingest", write(tmp_path / "behaviors.tsv", visits))
-    after = pool.popularity(copy, DAYS[1]).to_pandas().set_index("news_id").loc[target]
+    after = popularity.of_night(copy.lake, DAYS[1], 3).to_pandas().set_index("news_id").loc[target]
     assert (after["readers"], after["clickers"]) == (before["readers"] + 1, before["clickers"] + 1)

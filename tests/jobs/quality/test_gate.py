@@ -5,6 +5,7 @@ from support import SMALL, article, cli, reopen, rows, write
 
 from evenfeed.jobs.config.settings import Quality
 from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.data.results import BaselineDay
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.quality import expectations, gate, profile
 
@@ -131,17 +132,17 @@ def test_a_broken_feed_stays_blocked_however_long_and_passes_once_repaired(broke
 def test_one_acceptance_sets_the_level_for_the_days_that_follow(broken_feed, workspace):
     assert passes(broken_feed, range(1, 5)) == [True] * 2 + [False] * 2
     assert broken_feed("check", "--day", "2025-03-03", "--accept", "a smaller widget").code == 0
-    assert gate.verdict(workspace, date(2025, 3, 4)).passed
+    assert gate.verdict(workspace.lake, date(2025, 3, 4)).passed
     assert passes(broken_feed, range(5, 10)) == [True] * 4 + [False]
 
 
 def test_accepting_one_odd_day_does_not_hide_a_later_fault():
     def baseline(*volumes):
         figures = {"labelled": 0, "click_rate": None, "scored": 0, "sentiment_mean": None}
-        return [{"profile": figures | {"impressions": n}, "accepted": ["volume_drop"] * (n == 100)} for n in volumes]
+        return [BaselineDay(figures | {"impressions": n}, ["volume_drop"] * (n == 100)) for n in volumes]
 
     def drop(today, *before):
-        return profile.comparisons(baseline(today)[0]["profile"], baseline(*before))["volume_drop"]
+        return profile.comparisons(baseline(today)[0].profile, baseline(*before))["volume_drop"]
 
     assert drop(2000, 100, 2000, 2000) == drop(100, 100, 2000, 2000) == 1
     assert drop(100, 2000, 100, 2000) == 0.05

@@ -8,7 +8,7 @@ from support import DAYS, FLAGS, cli, rows, write
 from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.quality import gate
-from evenfeed.jobs.ranking import pool
+from evenfeed.jobs.ranking import pool, popularity
 from evenfeed.jobs.schedule import calendar
 
 EVENTS = "impression_id,user_id,time,news_id,clicked"
@@ -25,7 +25,7 @@ def own_lists(day, readers=40):
 
 
 def pooled(site, night):
-    found = pool.pool(site, night, catalogue.articles(site, night), pool.popularity(site, night))
+    found = pool.pool(site, night, catalogue.articles(site, night), popularity.of_night(site.lake, night, 3))
     return {news_id.rstrip("0123456789") for news_id in found["news_id"].to_pylist()}, len(found)
 
 
@@ -87,7 +87,7 @@ def test_readers_with_no_past_cannot_lift_an_article_far(workspace, tmp_path, sp
 
     def rates():
         verdicts = [gate.check(workspace, day) for day in DAYS[:2]]
-        found = pool.popularity(workspace, night).to_pydict()
+        found = popularity.of_night(workspace.lake, night, 3).to_pydict()
         return dict(zip(found["news_id"], found["popularity"], strict=True)), verdicts[1]
 
     before, verdict = rates()

@@ -16,7 +16,7 @@ from support import DAYS, FLAGS, cli, rows, write
 
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import arrays
-from evenfeed.jobs.promotion import calibration
+from evenfeed.jobs.evaluation import signal_samples
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.publishing.list_checks import check_lists
 from evenfeed.jobs.ranking import pool
@@ -246,7 +246,7 @@ def test_faulty_lists_are_not_published(site, column, value, fault):
     lists = site.lake.read("recommendations", [DAYS[3]]).to_pylist()
     lists[0][column] = value
     others = site.lake.dataset("readers", [DAYS[2]]), site.lake.read("pool", [DAYS[2]]), site.lake.read("articles")
-    others += (pool.caps(site),)
+    others += (pool.caps(site.settings),)
     with pytest.raises(EvenfeedError, match=fault):
         check_lists(ds.dataset(pa.Table.from_pylist(lists)), *others, k=10)
 
@@ -293,7 +293,7 @@ def test_the_manuals_two_csv_files_reach_a_list(workspace, tmp_path):
 def test_taking_readers_a_share_at_a_time_changes_no_list_or_figure(site, copy, monkeypatch):
     monkeypatch.setattr(engine, "_READERS_A_SHARE", 200)
     monkeypatch.setattr(arrays, "_BLOCK", 500)
-    monkeypatch.setattr(calibration, "_KEPT_A_DAY", 700)
+    monkeypatch.setattr(signal_samples, "_KEPT_A_DAY", 700)
     copy.lake.write(
         "steps",
         [
@@ -317,7 +317,7 @@ def test_taking_readers_a_share_at_a_time_changes_no_list_or_figure(site, copy, 
 @pytest.mark.parametrize(("cap", "most_held"), [(1, 1), (150, 20), (900, 10_000), (10**9, 50)])
 def test_a_night_trains_on_the_newest_clicks_that_fit_under_the_cap(site, cap, most_held):
     capped = Workspace.open(site.home, [f"train.max_clicks={cap}", f"train.max_holdout={most_held}"])
-    parts = split(capped, DAYS[2])
+    parts = split(capped.lake, capped.settings.train, DAYS[2])
     pages = site.lake.read("impressions", parts.days).to_pylist()
     usable = sorted(
         (one["time"], len(one["clicks"])) for one in pages if 0 < len(one["clicks"] or ()) < len(one["candidates"])

@@ -25,7 +25,7 @@ def run(site, *arguments):
 
 def train(site):
     run(site, "train", "--day", DAYS[3])
-    return Model.load(site.networks.folder(trained(site, DAYS[3], NAME)))
+    return Model.load(site.networks.folder(trained(site.lake, DAYS[3], NAME)))
 
 
 def vectors(model):
@@ -56,7 +56,7 @@ def parent_of(site):
 
 def test_readers_with_no_click_tonight_keep_their_vectors_exactly_and_can_be_forgotten(site):
     parent, model = parent_of(site), train(site)
-    until = site.networks.card(trained(site, DAYS[3], NAME))["trained_until"]
+    until = site.networks.card(trained(site.lake, DAYS[3], NAME))["trained_until"]
     latest = "SELECT user_id, epoch(max(time)) FROM samples WHERE time <= $until::TIMESTAMPTZ GROUP BY 1"
     times, before, after = last_clicks(model), vectors(parent), vectors(model)
     tonight = {user for user, time in times.items() if time > min(times.values())}
@@ -67,7 +67,7 @@ def test_readers_with_no_click_tonight_keep_their_vectors_exactly_and_can_be_for
     assert any(after[user] != before[user] for user in tonight & set(before))
 
     run(site, "forget", absent[1])
-    erased = Model.load(site.networks.folder(trained(site, DAYS[3], NAME)))
+    erased = Model.load(site.networks.folder(trained(site.lake, DAYS[3], NAME)))
     del after[absent[1]], times[absent[1]]
     assert (vectors(erased), last_clicks(erased)) == (after, times)
     assert not [

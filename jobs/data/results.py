@@ -1,0 +1,104 @@
+"""The steps of a night, each with what it concludes. The table `steps` holds these results as JSON."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from evenfeed.lake.steps import Step
+
+Profile = dict[str, float | None]
+"""The figures that the gate judges a day by. One is None where there is nothing to compute it from."""
+Retraining = Literal["finished", "blocked", "failed", "late", "no logs"]
+
+
+@dataclass(frozen=True)
+class NewcomersCounted:
+    burst: int
+    """The most clicks left out for one article, of those far over their limit."""
+
+
+@dataclass(frozen=True)
+class BaselineDay:
+    profile: Profile
+    accepted: list[str]
+    """The expectations that it failed, and that a person accepted."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    profile: Profile
+    logs: str
+    """The stamp of the impressions that were judged."""
+    baseline: list[BaselineDay] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Sampled:
+    samples: int
+    without_negatives: int
+
+
+@dataclass(frozen=True)
+class Trained:
+    version: str | None
+    """None if there was no labelled click to learn from."""
+
+
+@dataclass(frozen=True)
+class Judged:
+    challenger: str | None
+
+
+@dataclass(frozen=True)
+class RetrainingEnded:
+    outcome: Retraining
+    """What had become of the night's retraining when its lists went out."""
+
+
+@dataclass(frozen=True)
+class Published:
+    readers: int
+    pool: int
+    champion: str | None
+    trouble: str | None
+    """Why the champion could not rank, if it could not."""
+    strength: float
+    budget: float
+    max_list_loss: float
+    k: int
+    spares: int
+
+
+@dataclass(frozen=True)
+class Backtested:
+    champion: str | None
+    newest: str | None
+    """The last challenger, promoted or not. Its networks are ranked by name, and its signals are stored."""
+    impressions: int
+    logs: str
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Reported:
+    logs: str | None
+    simulated: bool
+    passed: bool
+    retraining: Retraining | None
+    readers: int | None
+    echo_removed: float | None
+    auc: float | None
+
+
+NEWCOMERS = Step("newcomers", NewcomersCounted)
+CHECK = Step("check", Checked)
+SAMPLES = Step("samples", Sampled)
+PROMOTE = Step("promote", Judged)
+RETRAINING = Step("retraining", RetrainingEnded)
+SCORE = Step("score", Published)
+BACKTEST = Step("backtest", Backtested)
+DIVERSITY = Step("diversity", dict)
+REPORT = Step("report", Reported)
+
+
+def training_step(network: str) -> Step[Trained]:
+    return Step(f"train-{network}", Trained)
