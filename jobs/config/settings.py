@@ -57,17 +57,17 @@ class Input(Section):
     language: str = Field(
         default="auto",
         min_length=2,
-        description='Of titles that name none, such as "en" or "de". "auto" scores only those that look English.',
+        description='Language of titles with none given, such as "en". "auto" scores only titles that look English.',
     )
     shown_files: Names = Field(
         default=["impression", "impressions", "shown"],
-        description="Names of logs of articles shown that have no clicked column.",
+        description="File names of impression logs that have no clicked column.",
     )
-    click_files: Names = Field(default=["click", "clicks"], description="Names of logs that hold only clicks.")
+    click_files: Names = Field(default=["click", "clicks"], description="File names of logs with only clicks.")
     view_files: Names = Field(
-        default=["view", "views", "pageview", "pageviews"], description="Names of page-view logs."
+        default=["view", "views", "pageview", "pageviews"], description="File names of page-view logs."
     )
-    memory_gb: float = Field(default=2, ge=0.25, le=1e6, description="Memory for merging one day, beside Spark's.")
+    memory_gb: float = Field(default=2, ge=0.25, le=1e6, description="Memory to merge one day, on top of Spark's.")
     max_file_gb: float = Field(default=100, gt=0, le=1e6, description="Largest size of one file, unpacked.")
 
 
@@ -75,7 +75,7 @@ class Columns(Section):
     """What your files call each column, where that is not one of the usual names."""
 
     impression_id: Names = Field(
-        default=[], description="Your name for this column, or a list of names: the page or widget shown."
+        default=[], description="Your column name, or a list of names, for the impression: one list shown to a reader."
     )
     user_id: Names = Field(default=[], description="The reader. Blank for an anonymous one.")
     time: Names = Field(default=[], description="When it was shown, clicked or viewed.")
@@ -87,7 +87,7 @@ class Columns(Section):
     published_at: Names = Field(default=[], description="When the article was published.")
     expires_at: Names = Field(default=[], description="When it may no longer be recommended.")
     language: Names = Field(default=[], description="The headline's language, such as en or de.")
-    sentiment: Names = Field(default=[], description="Your own score, from -1 to 1.")
+    sentiment: Names = Field(default=[], description="Your own sentiment score, from -1 to 1.")
 
 
 class Spark(Section):
@@ -101,29 +101,29 @@ class Quality(Section):
     baseline_days: int = Field(default=7, ge=1, description="Earlier days that a day is compared with.")
     min_impressions: int = Field(default=1, ge=1, description="Fewest impressions in a day.")
     min_volume_ratio: float = Field(
-        default=0.25, ge=0, description="Fewest impressions, over the earlier days' median."
+        default=0.25, ge=0, description="Lowest ratio of a day's impressions to the earlier days' median."
     )
     max_volume_ratio: float = Field(default=3.0, ge=0, description="The ratio above which volume gives a warning.")
     max_reject_share: float = Field(default=0.05, ge=0, le=1, description="Largest share of lines rejected.")
     max_duplicate_share: float = Field(
         default=0.2, ge=0, le=1, description="Largest share of lines repeated in a file."
     )
-    min_click_rate: float = Field(default=0.001, ge=0, le=1, description="Fewest clicks for each article shown.")
-    max_click_rate: float = Field(default=0.6, ge=0, le=1, description="Most clicks for each article shown.")
+    min_click_rate: float = Field(default=0.001, ge=0, le=1, description="Lowest allowed clicks per candidate.")
+    max_click_rate: float = Field(default=0.6, ge=0, le=1, description="Highest allowed clicks per candidate.")
     max_click_rate_change: float = Field(
         default=4.0, ge=1, description="Largest factor between the click rate and the earlier days' median."
     )
-    max_unknown_share: float = Field(default=0.05, ge=0, le=1, description="Largest share of ids with no article.")
+    max_unknown_share: float = Field(default=0.05, ge=0, le=1, description="Largest share of unknown article ids.")
     max_empty_title_share: float = Field(default=0.05, ge=0, le=1, description="Largest share of empty titles.")
     max_unscored_share: float = Field(
         default=0.05, ge=0, le=1, description="Largest share of titles with no sentiment."
     )
-    max_sentiment_drift: float = Field(default=0.3, ge=0, description="Largest move of the articles' mean sentiment.")
+    max_sentiment_drift: float = Field(default=0.3, ge=0, description="Largest change in articles' mean sentiment.")
 
 
 class Samples(Section):
-    negatives: int = Field(default=4, ge=1, le=100, description="K, the unclicked articles drawn for each click.")
-    history: int = Field(default=50, ge=1, le=1000, description="Latest clicks that a model reads and a mood averages.")
+    negatives: int = Field(default=4, ge=1, le=100, description="K, the unclicked candidates drawn per click.")
+    history: int = Field(default=50, ge=1, le=1000, description="Latest clicks used as a reader's history and mood.")
 
 
 class Train(Section):
@@ -139,7 +139,7 @@ class Train(Section):
         description='For "words": a Hugging Face model or folder, a GloVe file, or "none" (no download).',
     )
     window_days: int = Field(default=7, ge=1, description="Days of samples that a night trains on.")
-    max_clicks: int = Field(default=200_000, ge=1, description="Most clicks that a night trains on, the newest.")
+    max_clicks: int = Field(default=200_000, ge=1, description="Most clicks a night trains on (the newest are kept).")
     warm_start: bool = Field(default=True, description="Start from the champion's weights.")
     max_holdout: int = Field(default=10_000, ge=1, description="Most impressions in each hold-out.")
     device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description='"auto" takes a GPU if there is one.')
@@ -148,11 +148,11 @@ class Train(Section):
 class Lists(Section):
     k: int = Field(default=10, ge=1, le=1000, description="Articles in each list.")
     spares: int = Field(
-        default=5, ge=0, le=1000, description="Further articles exported, for a site to fill gaps with."
+        default=5, ge=0, le=1000, description="Reserve articles per list, to replace any that the site drops."
     )
     pool_hours: int = Field(default=48, ge=1, le=100_000, description="Age of the oldest article that a list may hold.")
     expiry_hours: int = Field(
-        default=24, ge=0, le=100_000, description="Hours past midnight that an article must last to be in a list."
+        default=24, ge=0, le=100_000, description="Leave out articles that expire within this many hours of midnight."
     )
     active_days: int = Field(default=7, ge=1, le=3650, description="A reader seen in this many days gets a list.")
     history_days: int = Field(default=30, ge=1, le=3650, description="Days of clicks added to the logged history.")
@@ -161,7 +161,7 @@ class Lists(Section):
 
 class Airflow(Section):
     logs_deadline_hour: int = Field(
-        default=3, ge=0, le=22, description="The hour at which yesterday closes even with no marker file."
+        default=3, ge=0, le=22, description="The hour at which to stop waiting for yesterday's marker file."
     )
     lists_deadline_hour: int = Field(
         default=6,
@@ -169,15 +169,15 @@ class Airflow(Section):
         validate_default=True,
         description="The hour at which lists stop waiting for the night's retraining.",
     )
-    settle_seconds: int = Field(default=60, ge=0, description="A file changed this recently is still being copied.")
-    poll_seconds: int = Field(default=30, ge=1, description="Time between looks at landing/.")
+    settle_seconds: int = Field(default=60, ge=0, description="A file changed this recently counts as incomplete.")
+    poll_seconds: int = Field(default=30, ge=1, description="Time between checks of landing/ for new files.")
     retry_seconds: int = Field(default=120, ge=0, description="Wait before a failed task is tried again.")
     train_hours: float = Field(default=4, gt=0, le=1000, description="Longest that one model may train.")
     task_hours: float = Field(default=2, gt=0, le=1000, description="Longest that another heavy task may run.")
     stale_days: int = Field(default=2, ge=1, description="Nights in a row with no usable logs that make lists stale.")
-    gpu_pool: str = Field(default="evenfeed_gpu", min_length=1, description="The pool of the training tasks.")
-    gpu_queue: str = Field(default="", description="Their queue, to reach a GPU host. Empty for Airflow's default.")
-    gpu_executor: str = Field(default="", description="Their executor, where Airflow has several.")
+    gpu_pool: str = Field(default="evenfeed_gpu", min_length=1, description="Airflow pool of the training tasks.")
+    gpu_queue: str = Field(default="", description="Queue of the training tasks. Empty for Airflow's default.")
+    gpu_executor: str = Field(default="", description="Executor of the training tasks, if Airflow has several.")
     notifier: str = Field(default="", description="The import path of an Airflow notifier class, told of failures.")
     notifier_args: dict[str, Any] = Field(default={}, description='Its arguments, as { to = "oncall@example.org" }.')
 
@@ -208,14 +208,14 @@ class Editorial(Section):
 
 class Retention(Section):
     days: int = Field(default=0, ge=0, le=36_500, description="Days of every table that `prune` keeps. 0 keeps all.")
-    list_days: int = Field(default=0, ge=0, le=36_500, description="Past days of lists that it keeps. 0 keeps all.")
-    model_days: int = Field(default=0, ge=0, le=36_500, description="Nights of models that it keeps. 0 keeps all.")
+    list_days: int = Field(default=0, ge=0, le=36_500, description="Past days of lists `prune` keeps. 0 keeps all.")
+    model_days: int = Field(default=0, ge=0, le=36_500, description="Nights of models `prune` keeps. 0 keeps all.")
 
 
 class Settings(Section):
     timezone: Annotated[str, AfterValidator(_zone)] = Field(
         default="UTC",
-        description="Where midnight is, and the zone of times that name none. Fixed at the first ingest.",
+        description="Time zone for midnight and for times with no zone. It cannot change after the first ingest.",
     )
     seed: int = Field(default=0, ge=0, lt=2**31, description="Seed of every random draw.")
     preset: Literal["default", "paper"] = Field(

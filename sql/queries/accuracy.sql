@@ -1,7 +1,7 @@
 -- How accurate and how balanced was each ranker over a span of days?
 -- $since: the first day. Default: all days
--- $segment = all: or cold, negative or positive
--- Days weigh by their pages. Those before the first model are left out.
+-- $segment = all: or cold (readers with no history), negative or positive (by the reader's mood)
+-- Each day is weighted by its number of impressions. Days before the first model are left out.
 WITH pooled AS (
     SELECT ranker, metric, weighted_avg(value, n) AS value, sum(n) AS n
     FROM metrics

@@ -1,6 +1,6 @@
 -- How often is each tone of headline clicked, in each category?
 -- $since: the first day. Default: all days
--- $showings = 100: groups with fewer showings are left out
+-- $showings = 100: groups with fewer candidates (articles shown) than this are left out
 -- VADER's authors call a score within 0.05 of zero neutral.
 SELECT
     category,

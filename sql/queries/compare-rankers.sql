@@ -1,8 +1,9 @@
--- Does one ranker beat another on the same pages?
+-- Does one ranker beat another on the same impressions?
 -- $a = served: a ranker of the backtest, such as sentirec or lstur-ini
--- $b = popular: the ranker to hold it against
+-- $b = popular: the ranker to compare it with
 -- $since: the first day. Default: all days
--- The gain is paired by page. Its 95% margin treats each reader as one draw. Blocked days are left out.
+-- The gain is paired by impression. Its 95% margin treats readers as the independent units.
+-- Blocked days are left out.
 WITH pages AS (
     SELECT
         ranker, day, impression_key, user_id,

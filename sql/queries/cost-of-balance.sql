@@ -1,7 +1,7 @@
 -- What would a larger or smaller accuracy budget buy?
 -- $day: the night that measured the curve. Default: the last one
--- A budget buys the greatest strength up to which `budget_needed` stays within it.
--- Where pages show ten articles or fewer, Senti@10 cannot move, so read Senti_MRR.
+-- The strength used is the last one before `budget_needed` first exceeds the budget.
+-- If impressions have ten candidates or fewer, re-ranking cannot change Senti@10, so read Senti_MRR.
 SELECT
     version, strength, chosen, ndcg_loss,
     greatest(0, max(ndcg_loss + 1.28 * stderr) OVER curve) AS budget_needed,

@@ -1,5 +1,5 @@
 -- How many of each day's clicks were in the lists from the night before?
--- $segment = returning: readers who had a list, or all
+-- $segment = returning: only readers who had a list. Use all for every reader
 SELECT
     day,
     max(n) AS clicks,

@@ -1,7 +1,7 @@
 -- Who is in a negative bubble, and what did their list do about it?
 -- $day: the night. Default: the last one
 -- $mood = -0.2: a mood at or below this counts as a bubble
--- $clicks = 5: the fewest clicks in a history
+-- $clicks = 5: readers with fewer clicks in their history are left out
 -- $limit = 50: the most readers shown
 WITH night AS (SELECT coalesce($day::DATE, max(day)) AS day FROM pool),
 darkest AS (
