@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evenfeed.lake.errors import EvenfeedError
-
 if TYPE_CHECKING:
     from evenfeed.jobs.config.workspace import Workspace
 
@@ -49,13 +47,8 @@ def workspace(home: Path, overrides: list[str] | None, create: bool = False) -> 
 
 
 def night(home: Path, overrides: list[str] | None, day: date | None) -> tuple["Workspace", date]:
-    """The workspace, and the day that a step's command means: by default the last with logs that has ended."""
-    opened = workspace(home, overrides)
-    logged, today = opened.lake.days("impressions"), opened.day_of(datetime.now(UTC))
-    if not logged:
-        raise EvenfeedError(f"{opened.home} has no logs yet. Run `evenfeed ingest PATH`.")
-    if day and day not in logged:
-        from evenfeed.jobs.schedule import calendar
+    """Open the workspace, and choose the day that a step's command means."""
+    from evenfeed.jobs.schedule.calendar import night_for_command
 
-        calendar.require_stored(opened, day, datetime.now(UTC))
-    return opened, day or max((one for one in logged if one < today), default=logged[0])
+    opened = workspace(home, overrides)
+    return opened, night_for_command(opened, day, datetime.now(UTC))

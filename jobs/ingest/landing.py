@@ -6,9 +6,12 @@ from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import pyarrow.compute as pc
+
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
 from evenfeed.jobs.ingest.formats.sources import Source, is_data
 from evenfeed.jobs.ingest.job import ingest
+from evenfeed.jobs.ingest.moved import follow_move
 from evenfeed.lake import files
 from evenfeed.lake.errors import EvenfeedError
 
@@ -82,21 +85,42 @@ def unread(workspace: Workspace, day: date, now: datetime) -> list[Arrival]:
     ]
 
 
+def never_read(workspace: Workspace, day: date, now: datetime) -> list[Path]:
+    """Find the files named for that day that neither a night nor a command has read in any version."""
+    lake = workspace.lake
+    sources = lake.read("deliveries")["source"].to_pylist() + lake.read("retractions")["source"].to_pylist()
+    read = {path for source in sources for path in (Path(source), *Path(source).parents)}
+    return [one.path for one in unread(workspace, day, now) if one.day == day and one.path not in read]
+
+
 def take(workspace: Workspace, day: date, now: datetime) -> list[str]:
     """Ingest the day's own files and the unread ones. Returns what was wrong with any, which stops no others."""
     lake = workspace.lake
     with lake.lock("ingest"):
+        follow_move(lake, workspace.landing)
         due = {*unread(workspace, day, now)}
         new = [one for one in arrivals(workspace, now) if one in due or (one.settled and one.day == day)]
         if not new:
             return []
         errors = _ingest(workspace, new)
-        rows = {row["path"]: row for row in lake.read("landed").to_pylist()}
-        for one in new:
-            path, size, modified = one.identity
-            rows[path] = {"path": path, "bytes": size, "modified_ns": modified, "error": errors.get(one)}
-            rows[path] |= {"day": one.day or day, "settings": _reading_settings(workspace)}
-        lake.write("landed", list(rows.values()))
+        read_with = {
+            "settings": _reading_settings(workspace),
+            "sequence": pc.max(lake.read("deliveries")["sequence"]).as_py(),
+        }
+        rows = [
+            dict(zip(("path", "bytes", "modified_ns"), one.identity, strict=True))
+            | {"error": errors.get(one), "day": one.day or day, **read_with}
+            for one in new
+        ]
+        # Under a name that is reused every day, the next day's file must not erase the record of a failure.
+        latest = {row["path"]: row for row in rows}
+        earlier = [
+            row
+            for row in lake.read("landed").to_pylist()
+            if not (again := latest.get(row["path"]))
+            or (row["error"] and row["day"] != again["day"] and row["modified_ns"] != again["modified_ns"])
+        ]
+        lake.write("landed", earlier + rows)
     return list(errors.values())
 
 

@@ -94,6 +94,7 @@ def _score(workspace: Workspace, day: date, folder: Path) -> Published:
         "passed_days": passed,
         "articles": catalogue.fingerprint_by(articles, day),
         "pool": catalogue.fingerprint(recent),
+        "blocks": lake.stamp("blocks"),
         "champion": chosen.version,
         "strength": chosen.strength,
         "history": settings.samples.history,

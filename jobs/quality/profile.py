@@ -54,6 +54,14 @@ _LINES = """
     SELECT round(max(rejected), 9) AS reject_share, max(repeated) FILTER (kind <> 'clicks') AS duplicate_share
     FROM kinds
 """
+# Under a name that is reused, a later file may have a few stray lines of the day, and still not be that day's.
+_STILL_UNREAD = """
+    SELECT path FROM failed WHERE NOT EXISTS (
+        SELECT delivery FROM deliveries
+        WHERE starts_with(source, path) AND deliveries.sequence > coalesce(failed.sequence, 0) GROUP BY delivery
+        HAVING sum(lines - rejected) FILTER (deliveries.day = failed.day OR kind = 'news') > sum(lines - rejected) / 2
+    ) ORDER BY path
+"""
 
 
 def own_figures(workspace: Workspace, day: date) -> Profile:
@@ -74,13 +82,10 @@ def own_figures(workspace: Workspace, day: date) -> Profile:
 
 
 def unreadable_files(lake: Lake, day: date) -> list[str]:
-    """The day's files that a night could not read, that still lie in `landing/`, and that no ingest has stored."""
-    failed = lake.read("landed").filter((pc.field("day") == day) & pc.field("error").is_valid())["path"].to_pylist()
-    usable = (pc.field("lines") > pc.field("rejected")) & ((pc.field("day") == day) | (pc.field("kind") == "news"))
-    stored = lake.read("deliveries").filter(usable)["source"].to_pylist() if failed else []
-    return [
-        path for path in failed if Path(path).exists() and not any(Path(one).is_relative_to(path) for one in stored)
-    ]
+    """Find the day's files that a night could not read, that still lie in `landing/`, and that no ingest has stored."""
+    failed = lake.read("landed").filter((pc.field("day") == day) & pc.field("error").is_valid())
+    paths = select(_STILL_UNREAD, failed=failed, deliveries=lake.read("deliveries"))[0] if len(failed) else []
+    return [path for path in map(str, paths) if Path(path).exists()]
 
 
 def comparisons(today: Profile, baseline: list[BaselineDay]) -> Profile:

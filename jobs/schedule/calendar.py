@@ -4,12 +4,15 @@ from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
-from evenfeed.jobs.data.published import current_night
+from evenfeed.jobs.data.published import current_night, is_published
 from evenfeed.jobs.ingest import landing
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.ranking import pool
 from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.store import Lake
+
+_STRAY_SHARE, _COMPARED_DAYS = 0.01, 8
 
 
 class StaleListsError(EvenfeedError):
@@ -41,8 +44,19 @@ def latest_night(workspace: Workspace, now: datetime) -> date | None:
     return max(filter(None, [current_night(workspace), *judged]), default=None)
 
 
+def logged_days(lake: Lake) -> list[date]:
+    """List the days with logs, less any at the end that hold only a few stray lines, as from just after midnight."""
+    days = lake.days("impressions")
+    while len(days) > 1:
+        *earlier, last = (lake.dataset("impressions", [day]).count_rows() for day in days[-_COMPARED_DAYS:])
+        if last > _STRAY_SHARE * max(earlier):
+            break
+        days.pop()
+    return days
+
+
 def _delivered_days(workspace: Workspace, now: datetime) -> set[date]:
-    return {*workspace.lake.days("impressions"), *(one.day for one in landing.arrivals(workspace, now) if one.day)}
+    return {*logged_days(workspace.lake), *(one.day for one in landing.arrivals(workspace, now) if one.day)}
 
 
 def is_live(workspace: Workspace, day: date, now: datetime) -> bool:
@@ -64,13 +78,20 @@ def is_live(workspace: Workspace, day: date, now: datetime) -> bool:
     return day == today - ONE_DAY or day <= max(*delivered, current_night(workspace) or date.min) + ONE_DAY
 
 
-def require_stored(workspace: Workspace, day: date, now: datetime) -> None:
-    """Raise unless a day with no stored logs is one on which a site had none, and still expects lists."""
-    if any(one.day == day for one in landing.unread(workspace, day, now)):
-        raise EvenfeedError(f"The files of {day} in {workspace.landing} have not been read. Run `evenfeed run`.")
-    if not is_live(workspace, day, now):
-        logged = workspace.lake.days("impressions")
-        raise EvenfeedError(f"There are no logs for or just before {day}. They run from {logged[0]} to {logged[-1]}.")
+def night_for_command(workspace: Workspace, day: date | None, now: datetime) -> date:
+    """Choose the day that a step's command means: the one named, or else the last with logs that has ended."""
+    logged = logged_days(workspace.lake)
+    if not logged:
+        raise EvenfeedError(f"{workspace.home} has no logs yet. Run `evenfeed ingest PATH`.")
+    day = day or max((one for one in logged if one < workspace.day_of(now)), default=logged[0])
+    if day not in logged and not is_published(workspace, day):
+        if landing.never_read(workspace, day, now):
+            raise EvenfeedError(f"The files of {day} in {workspace.landing} have not been read. Run `evenfeed run`.")
+        if day not in workspace.lake.days("impressions") and not is_live(workspace, day, now):
+            raise EvenfeedError(
+                f"There are no logs for or just before {day}. They run from {logged[0]} to {logged[-1]}."
+            )
+    return day
 
 
 def due_night(workspace: Workspace, now: datetime) -> date:

@@ -13,6 +13,7 @@ from evenfeed.jobs.data.results import RETRAINING, Published, Retraining, Retrai
 from evenfeed.jobs.ingest import landing
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.quality import gate
+from evenfeed.jobs.schedule.calendar import logged_days
 from evenfeed.jobs.schedule.states import newest_due, state_of
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.store import Lake
@@ -21,10 +22,13 @@ log = logging.getLogger(__name__)
 
 
 def nights(workspace: Workspace, until: date | None = None) -> list[date]:
-    """The days with logs, and the days between them on which some reader is still active."""
+    """The days with logs, and the days between them on which some reader is still active.
+
+    With no `until`, they stop before any last days that hold only stray lines.
+    """
     logged = workspace.lake.days("impressions")
     span = workspace.settings.lists.active_days
-    last = min(max(logged, default=date.min), until or date.max)
+    last = min(max(logged, default=date.min), until) if until else max(logged_days(workspace.lake), default=date.min)
     return sorted({night for day in logged for night in window(day + (span - 1) * ONE_DAY, span) if night <= last})
 
 

@@ -9,10 +9,11 @@ from airflow_support import DAYS, dag_runs, deliver, new_site, simulated_days
 from saved import next_day, unpack
 from support import cli, rows, write
 
-from evenfeed.jobs.config.workspace import ONE_DAY
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
 from evenfeed.jobs.data import published
+from evenfeed.jobs.ingest import landing
 from evenfeed.jobs.publishing import export
-from evenfeed.jobs.quality import gate
+from evenfeed.jobs.quality import gate, profile
 
 LAST, NEXT = DAYS[2], DAYS[3]
 
@@ -116,3 +117,44 @@ def test_lists_written_before_their_day_ended_give_way_and_are_written_again(wor
 
     monkeypatch.setattr(published, "datetime", Tomorrow)
     assert [published.is_published(workspace, day) for day in days] == [True, False]
+
+
+@pytest.mark.parametrize("stray", ["3/6/2025 12:00:01 AM", "3/11/2025 9:00:00 AM"])
+def test_a_stray_line_starts_no_night(site, tmp_path, spark, stray):
+    line, home = write(tmp_path / "behaviors.tsv", [(1, "U1", stray, "", "N1-1 N2-0")]), ["--home", site.home]
+    assert cli("run", line, *home).code == 0
+    land_next_day(site)
+    assert cli("score", *home).code == 0
+    assert "have not been read" in cli("score", "--day", NEXT, *home).err
+    assert export.current(site)["day"] == str(NEXT)
+
+
+def test_under_a_reused_name_an_unreadable_file_blocks_its_day_until_that_day_comes(site, spark):
+    site, path = Workspace.open(site.home, ["airflow.settle_seconds=0"]), site.landing / "app-events.csv.gz"
+
+    def land(night, days, cut=None):
+        lines = [f"{night}{n},U{n},{day} 00:00,N1,1" for n, day in enumerate(days)]
+        path.write_bytes(
+            gzip.compress("\n".join(["impression_id,user_id,time,news_id,clicked", *lines]).encode())[:cut]
+        )
+        landing.take(site, night, datetime.now(UTC))
+        return profile.unreadable_files(site.lake, NEXT)
+
+    assert land(LAST, [LAST, LAST, NEXT]) == []
+    assert land(NEXT, [NEXT] * 3, cut=40) == [str(path)]
+    assert land(DAYS[4], [NEXT, DAYS[4], DAYS[4]]) == [str(path)]
+    assert land(DAYS[4], [NEXT] * 3) == []
+
+
+@pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
+def test_a_correction_replaces_its_day_in_a_workspace_that_was_moved(workspace, tmp_path, spark, relocate):
+    def deliver_at(home, hour):
+        lines = [f"{n},U{n},{LAST} {hour}:00,N1,1" for n in range(20)]
+        write(home / f"landing/{LAST}/events.csv", ["impression_id,user_id,time,news_id,clicked", *lines])
+        assert cli("ingest", home / "landing", "--home", home).code == 0
+
+    deliver_at(workspace.home, 10)
+    relocate(workspace.home, tmp_path / "new")
+    for hour in (10, 11):
+        deliver_at(tmp_path / "new", hour)
+    assert rows(Workspace.open(tmp_path / "new"), "SELECT count(*), min(hour(time)) FROM impressions") == [(20, 11)]

@@ -90,6 +90,9 @@ def test_a_block_during_the_ranking_of_a_new_night_holds(site, tmp_path, spark, 
     run(site, "score", "--day", NEXT)
     assert export.current(site)["day"] == "2025-03-07"
     assert taken[0] not in offered(site)
+    monkeypatch.undo()
+    run(site, "block", "--undo", *taken)
+    assert taken[0] in offered(site)
 
 
 @pytest.mark.parametrize("replace", [[], ["--replace"]])
