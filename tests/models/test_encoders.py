@@ -334,7 +334,8 @@ def test_stored_titles_need_neither_library(workspace, tmp_path):
     vectors(workspace, whole(tmp_path / "model"))
     program = f"""
 import pathlib, sys, pyarrow as pa
-from evenfeed.jobs import fitting, titles
+from evenfeed.jobs.data import titles
+from evenfeed.jobs.training import one_network
 from evenfeed.jobs.config.workspace import Workspace
 encoder = titles.Encoder.named({str(tmp_path / "model")!r})
 found = titles._vectors(Workspace.open(pathlib.Path(sys.argv[1])), encoder, pa.array({TITLES}))
