@@ -1,21 +1,12 @@
-"""The small parts that every encoder uses."""
+"""The embedding table that the encoders share."""
 
-import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional as F
+from torch import nn
 
 from evenfeed.models.data import UNKNOWN
+from evenfeed.models.kernels.tensors import gather, tensor
 
-
-def tensor(array: np.ndarray, like: Tensor) -> Tensor:
-    """The array on the device of `like`, and in its precision if it holds fractions."""
-    return torch.as_tensor(array, device=like.device, dtype=like.dtype if array.dtype.kind == "f" else None)
-
-
-def gather(table: Tensor, index: np.ndarray) -> Tensor:
-    """`table[index]`, with a backward pass that is faster and, on a CPU, repeatable."""
-    return table.index_select(0, tensor(index.ravel(), table)).view(*index.shape, *table.shape[1:])
+__all__ = ["gather", "lookup_table", "tensor"]
 
 
 def lookup_table(count: int, size: int, std: float, sparse: bool = False) -> nn.Embedding:
@@ -23,28 +14,3 @@ def lookup_table(count: int, size: int, std: float, sparse: bool = False) -> nn.
     weight = torch.randn(count, size) * std
     weight[UNKNOWN] = 0
     return nn.Embedding.from_pretrained(weight, freeze=False, padding_idx=UNKNOWN, sparse=sparse)
-
-
-def tanh(x: Tensor) -> Tensor:
-    """By way of the sigmoid, which a CPU computes up to ten times as fast."""
-    return (2 * x).sigmoid_().mul(2).sub_(1)
-
-
-class Tanh(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return tanh(x)
-
-
-class Dropout(nn.Module):
-    """On a CPU it draws a byte a value, which is several times faster, so the share is rounded to 256ths."""
-
-    def __init__(self, share: float) -> None:
-        super().__init__()
-        self.share = share
-
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.training or not self.share or x.is_cuda:
-            return F.dropout(x, self.share, self.training)
-        dropped = min(round(self.share * 256), 255)
-        draws = torch.empty(x.numel() // 8 + 1, dtype=torch.int64).random_(-(2**63), None).view(torch.uint8)
-        return x * draws[: x.numel()].view(x.shape).to(x.dtype).ge_(dropped).mul_(256 / (256 - dropped))

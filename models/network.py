@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 from evenfeed.models.config import NetworkConfig
 from evenfeed.models.data import Articles, Clicks, Readers, Slates
-from evenfeed.models.layers import gather, tensor
+from evenfeed.models.kernels.tensors import gather, tensor
 from evenfeed.models.news import NewsEncoder, SentenceTitles, WordTitles
 from evenfeed.models.ragged import Ragged
 from evenfeed.models.reader import ReaderEncoder

@@ -11,7 +11,8 @@ from evenfeed.models.config import LsturConfig, NetworkConfig
 from evenfeed.models.data import Articles
 from evenfeed.models.kernels.pooling import Pool
 from evenfeed.models.kernels.precision import Linear
-from evenfeed.models.layers import Dropout, lookup_table, tensor
+from evenfeed.models.kernels.tensors import Dropout, tensor
+from evenfeed.models.layers import lookup_table
 from evenfeed.models.ragged import Ragged
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from evenfeed.models import distributed
 from evenfeed.models.data import UNKNOWN, Articles, Readers
 from evenfeed.models.kernels.precision import product
-from evenfeed.models.layers import tensor
+from evenfeed.models.kernels.tensors import tensor
 from evenfeed.models.network import Network
 from evenfeed.models.ragged import Ragged
 

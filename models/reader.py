@@ -10,7 +10,8 @@ from torch.nn import functional as F
 from evenfeed.models.data import UNKNOWN, Readers
 from evenfeed.models.kernels.pooling import Pool
 from evenfeed.models.kernels.recurrence import Gru, Lstm
-from evenfeed.models.layers import lookup_table, tensor
+from evenfeed.models.kernels.tensors import tensor
+from evenfeed.models.layers import lookup_table
 
 # Scores are this many times a cosine. Chosen with the pre-training loss, whose temperature it is.
 _COSINE_SCALE = 5.0

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from evenfeed.models.config import NrmsConfig, SentiRecConfig
 from evenfeed.models.data import Clicks
 from evenfeed.models.kernels.pooling import SelfAttentionPool
-from evenfeed.models.layers import tensor
+from evenfeed.models.kernels.tensors import tensor
 from evenfeed.models.network import Network
 from evenfeed.models.news import SentenceTitles, Sizes, WordTitles
 from evenfeed.models.reader import Anchored, ShortTerm

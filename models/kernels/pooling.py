@@ -15,7 +15,7 @@ from evenfeed.models.config import LsturConfig
 from evenfeed.models.kernels.attention import self_attention
 from evenfeed.models.kernels.precision import Linear
 from evenfeed.models.kernels.recurrence import lstm_states
-from evenfeed.models.layers import Dropout, Tanh, gather, tensor
+from evenfeed.models.kernels.tensors import Dropout, Tanh, gather, tensor
 from evenfeed.models.ragged import Ragged
 
 # On a CPU, one more attention call costs about as much as this many padded places.

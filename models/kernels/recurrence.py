@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from evenfeed.models.kernels.precision import Linear, product, transposed_product
-from evenfeed.models.layers import gather, tanh, tensor
+from evenfeed.models.kernels.tensors import gather, tanh, tensor
 from evenfeed.models.ragged import Ragged
 
 

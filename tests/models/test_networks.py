@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from tiny_models import ON_SENTENCES, make_clicks, make_model, make_texts, score
 
 from evenfeed.jobs.experiment import study
-from evenfeed.models import gradient_steps, layers
+from evenfeed.models import gradient_steps
 from evenfeed.models.data import UNKNOWN, Clicks, Readers, Slates
 from evenfeed.models.epochs import Run, fit, pretrain
 from evenfeed.models.errors import ModelError
-from evenfeed.models.kernels import pooling, precision
+from evenfeed.models.kernels import pooling, precision, tensors
 from evenfeed.models.kernels.optimiser import RowAdam
 from evenfeed.models.model import Model, Texts
 from evenfeed.models.ragged import Ragged
@@ -360,7 +360,7 @@ def test_a_network_that_weighs_no_words_has_no_shading(name):
 
 def test_dropout_zeroes_its_share_and_keeps_the_mean():
     torch.manual_seed(0)
-    dropped = layers.Dropout(0.2)(torch.ones(301, 333))
+    dropped = tensors.Dropout(0.2)(torch.ones(301, 333))
     assert dropped.unique().tolist() == pytest.approx([0, 1.25], abs=0.002)
     assert dropped.mean().item() == pytest.approx(1, abs=0.01)
 
