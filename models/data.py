@@ -1,7 +1,8 @@
 """What the networks read. Articles are row numbers in an `Articles`; readers are rows in a `Readers`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,6 +13,23 @@ UNKNOWN = 0
 
 # A reader's clicks share one encoding of their history. Longer runs would let one reader fill a batch.
 _CLICKS_A_RUN = 8
+
+
+class Vocabulary:
+    """Names numbered from 1, in sorted order. Any other name is `UNKNOWN`."""
+
+    def __init__(self, names: Iterable[str | None] = ()) -> None:
+        self.names = sorted({name for name in names if name is not None})
+
+    def __len__(self) -> int:
+        return len(self.names) + 1
+
+    @cached_property
+    def numbers(self) -> dict[str | None, int]:
+        return {name: number for number, name in enumerate(self.names, start=1)}
+
+    def index(self, names: Iterable[str | None]) -> np.ndarray:
+        return np.array([self.numbers.get(name, UNKNOWN) for name in names], dtype=np.int64)
 
 
 @dataclass(frozen=True)

@@ -15,13 +15,12 @@ from tokenizers import Tokenizer
 from torch import nn
 
 from evenfeed.models.config import NetworkConfig
-from evenfeed.models.data import UNKNOWN, Articles
+from evenfeed.models.data import UNKNOWN, Articles, Vocabulary
 from evenfeed.models.network import Network
 from evenfeed.models.news import Sizes
 from evenfeed.models.ragged import Ragged
 from evenfeed.models.reader import LongAndShort
 from evenfeed.models.sentences import Encoder
-from evenfeed.models.vocabulary import Vocabulary
 from evenfeed.models.words import Words, pieces, tokenize
 from evenfeed.models.zoo import NETWORKS
 
