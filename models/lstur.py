@@ -54,9 +54,9 @@ def _assemble(
     if not sizes.words:
         news = SentenceTitles(sizes, config)
         return Network(config, news, Anchored(reader(news.size, config.filters + sum(config.topic_sizes)), news.size))
-    layer = ConvolutionPool if config.title_layer == "cnn" else LstmPool
-    titles = WordTitles(sizes, layer(sizes.title_size, config, config.title_pooling), config.dropout)
-    articles = topics(titles, sizes, config)
+    shape = sizes.title_size, config.filters, config.title_pooling, config.attention_size, config.dropout
+    layer = ConvolutionPool(*shape, config.window) if config.title_layer == "cnn" else LstmPool(*shape)
+    articles = topics(WordTitles(sizes, layer, config.dropout), sizes, config)
     return Network(config, articles, reader(articles.size, articles.size))
 
 

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from evenfeed.models.config import LsturConfig
 from evenfeed.models.kernels.attention import self_attention
 from evenfeed.models.kernels.precision import Linear
 from evenfeed.models.kernels.recurrence import lstm_states
@@ -102,12 +101,14 @@ class SelfAttentionPool(Pool):
 class ConvolutionPool(Pool):
     """A convolution with ReLU over each row."""
 
-    def __init__(self, input_size: int, config: LsturConfig, merge: Merge) -> None:
-        project = Linear(input_size, config.window * config.filters, bias=False)  # to each tap's product
-        super().__init__(project, config.filters, merge, config.attention_size)
-        self.window = config.window
+    def __init__(
+        self, input_size: int, size: int, merge: Merge, attention_size: int, dropout: float, window: int
+    ) -> None:
+        project = Linear(input_size, window * size, bias=False)  # to each tap's product
+        super().__init__(project, size, merge, attention_size)
+        self.window = window
         self.bias = nn.Parameter(torch.zeros(self.size))
-        self.dropout = Dropout(config.dropout)
+        self.dropout = Dropout(dropout)
 
     def context(self, projected: Tensor, rows: Ragged) -> tuple[Tensor, Ragged]:
         # A convolution at one word is the sum, over its window, of each neighbour's product with one tap.
@@ -126,10 +127,10 @@ class ConvolutionPool(Pool):
 class LstmPool(Pool):
     """The states of an LSTM that reads each row from its start."""
 
-    def __init__(self, input_size: int, config: LsturConfig, merge: Merge) -> None:
-        super().__init__(Linear(input_size, 4 * config.filters), config.filters, merge, config.attention_size)
+    def __init__(self, input_size: int, size: int, merge: Merge, attention_size: int, dropout: float) -> None:
+        super().__init__(Linear(input_size, 4 * size), size, merge, attention_size)
         self.hidden = Linear(self.size, 4 * self.size, bias=False)
-        self.dropout = Dropout(config.dropout)
+        self.dropout = Dropout(dropout)
 
     def context(self, projected: Tensor, rows: Ragged) -> tuple[Tensor, Ragged]:
         states, places = lstm_states(projected, rows, projected.new_zeros(len(rows), self.size), self.hidden)

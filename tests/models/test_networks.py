@@ -371,3 +371,11 @@ import importlib, pkgutil, sys, evenfeed.models as models
 for module in pkgutil.iter_modules(models.__path__, "evenfeed.models."): importlib.import_module(module.name)
 print(*{"pyspark", "airflow", "great_expectations", "duckdb", "evenfeed.jobs", "evenfeed.lake"} & set(sys.modules))"""
     assert subprocess.run([sys.executable, "-c", check], capture_output=True, check=True).stdout.strip() == b""
+
+
+def test_kernels_import_nothing_of_the_networks():
+    check = """
+import importlib, pkgutil, sys, evenfeed.models.kernels as kernels
+for module in pkgutil.iter_modules(kernels.__path__, "evenfeed.models.kernels."): importlib.import_module(module.name)
+print(*sorted({name.split(".")[2] for name in sys.modules if name.startswith("evenfeed.models.")}))"""
+    assert subprocess.check_output([sys.executable, "-c", check], text=True).split() == ["kernels", "ragged"]
