@@ -5,7 +5,6 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -62,16 +61,14 @@ class Trainer:
         torch.manual_seed(int(rng.integers(2**62)) + distributed.rank())
         self.network.train()
         total, steps = next(self.network.parameters()).new_zeros(()), 0
-        # On words, reuse saves a tenth of the time. On sentence vectors it saves none, and leaves gigabytes of holes.
-        with heap.reused() if self.network.reads_words else nullcontext():
-            for batch in heap.bounded(batches(rng)):
-                loss = self.objective(batch)
-                loss.backward()
-                for optimiser in self.optimisers:
-                    optimiser.step()
-                    optimiser.zero_grad()
-                total += loss.detach()
-                steps += 1
+        for batch in heap.bounded(batches(rng)):
+            loss = self.objective(batch)
+            loss.backward()
+            for optimiser in self.optimisers:
+                optimiser.step()
+                optimiser.zero_grad()
+            total += loss.detach()
+            steps += 1
         return distributed.agree(total.item() / steps)
 
     def record(self, outcome: Any, is_best: bool = False) -> None:
