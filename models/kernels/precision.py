@@ -17,7 +17,7 @@ def has_bfloat16(device: torch.device) -> bool:
     """In hardware. PyTorch's own test for a CPU also accepts emulation, which is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+    return torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 def product(x: Tensor, weight: Tensor, rough: bool = False) -> Tensor:
@@ -28,6 +28,7 @@ def product(x: Tensor, weight: Tensor, rough: bool = False) -> Tensor:
         return _Rough.apply(x, weight)
     if _HAS_ONEDNN and x.is_cpu and not (torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)):
         # PyTorch would choose MKL, which runs at half this speed on AMD's processors. This kernel has no gradient.
+        # It is private to PyTorch, so pyproject.toml admits no release newer than those it was tested on.
         return torch.ops.mkldnn._linear_pointwise(_padded(x, x.dtype), weight, None, "none", [], "")[: len(x)]
     return F.linear(x, weight)
 
