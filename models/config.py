@@ -11,19 +11,15 @@ def _setting(default: Any, description: str, **limits: float) -> Any:
 
 @dataclass(frozen=True)
 class NetworkConfig:
-    title_length: int = _setting(30, "Words read from the start of a title.", ge=1)
     word_size: int = _setting(64, "Size of word vectors learned from scratch.", ge=1)
     dropout: float = _setting(0.2, "Share of each layer's output zeroed in training.", ge=0, lt=1)
     batch_size: int = _setting(128, "Clicks in a training step.", ge=1)
     batch_growth: int = _setting(8, "Most times that a large training set multiplies the batch size.", ge=1)
     word_batch_limit: int = _setting(512, "Most clicks in a step, for a network that reads words.", ge=1)
     learning_rate: float = _setting(0.002, "Adam's step size for a network that reads words, and for id vectors.", gt=0)
-    adapter_size: int = _setting(256, "Hidden size of the layer that adapts sentence vectors.", ge=1)
     fine_tuning_rate: float = _setting(0.0002, "Adam's step size for a network on sentence vectors.", gt=0)
     pretraining_epochs: int = _setting(12, "Passes over the histories; a third as many after a warm start.", ge=0)
-    pretraining_rate: float = _setting(0.001, "Adam's step size in pre-training.", gt=0)
     epochs: int = _setting(8, "Most passes over the samples.", ge=1)
-    patience: int = _setting(2, "Passes without a better hold-out AUC before training stops.", ge=1)
 
 
 @dataclass(frozen=True)

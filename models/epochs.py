@@ -19,6 +19,8 @@ from evenfeed.models.ragged import Ragged
 
 # A larger batch shares more articles, and so is cheaper. Batches grow as long as an epoch keeps this many steps.
 _FEWEST_STEPS = 150
+_PRETRAINING_RATE = 0.001
+_PATIENCE = 2  # epochs without a better hold-out figure before training stops
 
 
 def _unwatched(batches: Iterable[Any], description: str, steps: int) -> Iterable[Any]:
@@ -50,8 +52,7 @@ def pretrain(network: Network, articles: Articles, histories: Ragged, limit: int
     """Learn to tell which articles belong in a history. Returns each epoch's loss."""
     histories = histories.take(np.flatnonzero(histories.lengths > 1))
     steps = math.ceil(len(histories) / pretraining.READERS_A_BATCH)
-    rate = network.config.pretraining_rate
-    trainer = Trainer(network, pretraining.loss, rate, run.seed, run.checkpoint("pretraining"))
+    trainer = Trainer(network, pretraining.loss, _PRETRAINING_RATE, run.seed, run.checkpoint("pretraining"))
 
     def batches(rng: np.random.Generator) -> Iterable[Any]:
         description = f"pre-training epoch {len(trainer.finished) + 1}"
@@ -93,7 +94,7 @@ def fit(network: Network, clicks: Clicks, holdout: Callable[[], float | None], r
         figures = [figure for _, figure in epochs if figure is not None]
         return len(figures) - 1 - int(np.argmax(figures)) if figures else 0
 
-    while len(trainer.finished) < config.epochs and since_best(trainer.finished) < config.patience:
+    while len(trainer.finished) < config.epochs and since_best(trainer.finished) < _PATIENCE:
         loss = trainer.epoch(batches)
         if not math.isfinite(loss):
             break

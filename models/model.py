@@ -25,6 +25,8 @@ from evenfeed.models.words import Words, pieces, tokenize
 from evenfeed.models.zoo import NETWORKS
 
 _LAST_CLICKS = "last_clicks"
+# Not settings, though a saved config can hold them. A model keeps the sizes that it was trained with.
+_SAVED_SIZES, _IGNORED = ("title_length", "adapter_size"), ("patience", "pretraining_rate")
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Model:
         if isinstance(self.titles, Encoder):
             tokens = Ragged.from_lengths(np.zeros(0, dtype=np.int64), np.zeros(len(texts.title), dtype=np.int64))
         else:
-            tokens = tokenize(self.titles, texts.title, self.network.config.title_length)
+            tokens = tokenize(self.titles, texts.title, self.sizes.title_length)
         categories = self.categories.index(texts.category), self.subcategories.index(texts.subcategory)
         return Articles(tokens, texts.vectors, *categories, texts.sentiment)
 
@@ -158,7 +160,7 @@ class Model:
             self.titles.save(str(folder / "tokenizer.json"), pretty=False)
         description = {
             "name": self.name,
-            "config": asdict(self.network.config),
+            "config": asdict(self.network.config) | {key: getattr(self.sizes, key) for key in _SAVED_SIZES},
             "encoder": self.encoder and asdict(self.encoder),
             "words": self.sizes.words,
             "title_size": self.sizes.title_size,
@@ -177,9 +179,10 @@ class Model:
                 users = Vocabulary(json.loads(readers.metadata()["ids"]))
         last_clicks = weights.pop(_LAST_CLICKS).numpy() if _LAST_CLICKS in weights else None
         name, vocabularies = found["name"], (Vocabulary(found["categories"]), Vocabulary(found["subcategories"]), users)
-        sizes = Sizes(found["words"], found["title_size"], *map(len, vocabularies))
+        config = {key: value for key, value in found["config"].items() if key not in _IGNORED}
+        sizes = Sizes(found["words"], found["title_size"], *map(len, vocabularies), *map(config.pop, _SAVED_SIZES))
         with torch.random.fork_rng(devices=[]):  # loading a model must not change a seeded run
-            network = _build(name, NETWORKS[name].config(**found["config"]), replace(sizes, users=1))
+            network = _build(name, NETWORKS[name].config(**config), replace(sizes, users=1))
         if long_term := _long_term(network):  # the largest table is used as it was read, and not copied
             _set_users(long_term, weights[_named(weights, "users.weight")])
         network.load_state_dict(weights)

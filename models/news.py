@@ -18,7 +18,7 @@ from evenfeed.models.ragged import Ragged
 
 @dataclass(frozen=True)
 class Sizes:
-    """The sizes that the training data decides. Each count includes the unknown entry."""
+    """The sizes of a network that are not settings. Each count includes the unknown entry."""
 
     words: int
     """0 where titles come as sentence vectors."""
@@ -27,6 +27,8 @@ class Sizes:
     categories: int
     subcategories: int
     users: int
+    title_length: int = 30  # words read from the start of a title
+    adapter_size: int = 256  # hidden size of the layer that adapts sentence vectors
 
 
 class WordTitles(nn.Module):
@@ -102,9 +104,9 @@ class SentenceTitles(nn.Module):
         self.register_buffer("centre", torch.zeros(self.size))
         self.categories = lookup_table(sizes.categories, self.size, std=0)
         self.subcategories = lookup_table(sizes.subcategories, self.size, std=0)
-        last = Linear(config.adapter_size, self.size, bias=False)
+        last = Linear(sizes.adapter_size, self.size, bias=False)
         nn.init.zeros_(last.weight)
-        self.adapter = nn.Sequential(Linear(self.size, config.adapter_size), nn.GELU(), Dropout(config.dropout), last)
+        self.adapter = nn.Sequential(Linear(self.size, sizes.adapter_size), nn.GELU(), Dropout(config.dropout), last)
 
     def forward(self, articles: Articles) -> Tensor:
         vector = F.normalize(tensor(articles.vectors, self.centre) - self.centre, dim=1)

@@ -1,6 +1,8 @@
 """One suite for every network, then what is particular to each."""
 
 import dataclasses
+import functools
+import json
 import subprocess
 import sys
 
@@ -20,6 +22,7 @@ from evenfeed.models.errors import ModelError
 from evenfeed.models.kernels import pooling, precision, tensors
 from evenfeed.models.kernels.optimiser import RowAdam
 from evenfeed.models.model import Model, Texts
+from evenfeed.models.news import Sizes
 from evenfeed.models.ragged import Ragged
 from evenfeed.models.sentences import Encoder
 from evenfeed.models.zoo import NETWORKS
@@ -130,6 +133,21 @@ def test_a_saved_model_keeps_its_vocabulary_and_scores(name, tmp_path):
     assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
 
 
+@pytest.mark.parametrize("name", ["nrms", "lstur-ini" + ON_SENTENCES])
+def test_a_model_saved_with_other_values_of_former_settings_keeps_its_scores(name, tmp_path):
+    former = {"title_length": 2, "adapter_size": 5}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("evenfeed.models.model.Sizes", functools.partial(Sizes, **former))
+        model = make_model(name)
+    model.save(tmp_path)
+    saved = json.loads((tmp_path / "network.json").read_text())
+    assert former.items() <= saved["config"].items()
+    saved["config"] |= {"patience": 7, "pretraining_rate": 0.1}
+    (tmp_path / "network.json").write_text(json.dumps(saved))
+    loaded, case = Model.load(tmp_path), (["U2", "stranger"], [[1, 2, 3], [7]])
+    np.testing.assert_array_equal(score(loaded, *case), score(model, *case))
+
+
 @every_network
 def test_training_lowers_the_loss_and_repeats_exactly(name):
     def run():
@@ -168,9 +186,10 @@ def test_untrained_on_sentences_a_network_ranks_by_cosine_to_the_history(name):
 
 
 @pytest.mark.parametrize("name", [kind for kind in KINDS if "history=none" not in kind])
-def test_pretraining_learns_which_articles_share_a_history(name):
+def test_pretraining_learns_which_articles_share_a_history(name, monkeypatch):
     """Odd articles are read together, and so are even ones. Their titles and vectors say nothing of that."""
-    rng, model = np.random.default_rng(0), make_model(name, trained=False, pretraining_rate=0.03)
+    monkeypatch.setattr("evenfeed.models.epochs._PRETRAINING_RATE", 0.03)
+    rng, model = np.random.default_rng(0), make_model(name, trained=False)
     histories = Ragged.from_lists(2 * rng.permutation(12)[:6] + reader % 2 for reader in range(256))
     losses = pretrain(model.network, model.articles(make_texts()), histories, 50, 25, Run(seed=0))
     assert losses[-1] < losses[0] - 0.2
@@ -182,9 +201,10 @@ def test_pretraining_learns_which_articles_share_a_history(name):
 @pytest.mark.parametrize("dies_in", ["pre-training epoch 2", "epoch 3"])
 def test_an_interrupted_training_resumes_to_the_same_weights(name, dies_in, tmp_path, monkeypatch):
     monkeypatch.setattr(gradient_steps, "_SECONDS_A_CHECKPOINT", 0)
+    monkeypatch.setattr("evenfeed.models.epochs._PATIENCE", 9)
 
     def train(folder, dies_in=None):
-        model, begun = make_model(name, epochs=4, patience=9, batch_size=8, dropout=0.1), []
+        model, begun = make_model(name, epochs=4, batch_size=8, dropout=0.1), []
         clicks = make_clicks(model, count=32)
 
         def watch(batches, description, _):
@@ -210,7 +230,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(name, dies_in, tmp_
 
 
 def test_early_stopping_restores_the_best_epoch():
-    model = make_model("nrms", epochs=10, patience=2)
+    model = make_model("nrms", epochs=10)
     figures, seen = iter([0.6, 0.7, 0.65, 0.7, 0.9]), []
 
     def holdout():
@@ -341,7 +361,8 @@ def test_the_lstm_has_the_gates_of_pytorchs():
 
 @pytest.mark.parametrize("name", ["lstur-ini", "nrms", "naml", "lstur-ini lstur.title_layer=lstm"])
 def test_shading_gives_each_word_the_weight_that_the_title_vector_does(name):
-    model = make_model(name, title_length=4)
+    model = make_model(name)
+    model = dataclasses.replace(model, sizes=dataclasses.replace(model.sizes, title_length=4))
     titles = ["Rain,  MAYOR wins loses storm", ""]
     texts = Texts(titles, [None] * 2, [None] * 2, np.zeros(2), np.zeros((2, 0)))
     shaded, empty = model.shading(texts)
