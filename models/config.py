@@ -63,31 +63,14 @@ class LsturConfig(NetworkConfig):
         return self.topic_size * self.category, self.topic_size * self.subcategory
 
 
-_SENTIREC_PAPER = {
-    "pretraining_epochs": 0,
-    "word_size": 300,
-    "heads": 20,
-    "head_size": 20,
-    "attention_size": 200,
-    "batch_size": 30,
-    "batch_growth": 1,
-    "learning_rate": 1e-4,
-}
+_BOTH_PAPERS = {"pretraining_epochs": 0, "batch_growth": 1, "attention_size": 200}
+_SENTIREC_PAPER = {"word_size": 300, "heads": 20, "head_size": 20, "batch_size": 30, "learning_rate": 1e-4}
+_LSTUR_PAPER = {"word_size": 200, "filters": 300, "topic_size": 50, "batch_size": 400, "learning_rate": 0.01}
 
 PAPER: dict[str, dict[str, Any]] = {
-    "nrms": _SENTIREC_PAPER,
-    "sentirec": _SENTIREC_PAPER | {"sentiment_weight": 0.4, "diversity_weight": 10.0},
+    "nrms": _BOTH_PAPERS | _SENTIREC_PAPER,
+    "sentirec": _BOTH_PAPERS | _SENTIREC_PAPER | {"sentiment_weight": 0.4, "diversity_weight": 10.0},
     "train": {"title_encoder": "words", "warm_start": False},
-    "lstur": {
-        "pretraining_epochs": 0,
-        "word_size": 200,
-        "filters": 300,
-        "topic_size": 50,
-        "attention_size": 200,
-        "batch_size": 400,
-        "word_batch_limit": 400,
-        "batch_growth": 1,
-        "learning_rate": 0.01,
-    },
+    "lstur": _BOTH_PAPERS | _LSTUR_PAPER | {"word_batch_limit": 400},
 }
 """Where each paper's settings differ from the defaults, by section of the settings file."""

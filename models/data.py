@@ -47,13 +47,13 @@ class Articles:
         return len(self.sentiment)
 
     def take(self, rows: np.ndarray) -> "Articles":
-        return Articles(
-            self.tokens.take(rows),
-            self.vectors[rows],
-            self.category[rows],
-            self.subcategory[rows],
-            self.sentiment[rows],
-        )
+        arrays = self.vectors, self.category, self.subcategory, self.sentiment
+        return Articles(self.tokens.take(rows), *(array[rows] for array in arrays))
+
+    def renumbered(self, first: np.ndarray, second: np.ndarray) -> tuple["Articles", np.ndarray, np.ndarray]:
+        """The articles that two arrays of rows name, each once, and both arrays as rows of those."""
+        distinct, rows = np.unique(np.append(first, second), return_inverse=True)
+        return self.take(distinct), rows[: first.size].reshape(first.shape), rows[first.size :]
 
 
 @dataclass(frozen=True)
@@ -93,15 +93,8 @@ class Clicks:
         """These clicks, with only the articles and readers that they need, each once."""
         distinct_readers, reader = np.unique(self.reader[rows], return_inverse=True)
         readers = self.readers.take(distinct_readers)
-        candidates = self.candidates[rows]
-        needed = np.concatenate([candidates.ravel(), readers.history.values])
-        distinct_articles, article = np.unique(needed, return_inverse=True)
-        return Clicks(
-            self.articles.take(distinct_articles),
-            Readers(readers.user, readers.history.with_values(article[candidates.size :])),
-            reader,
-            article[: candidates.size].reshape(candidates.shape),
-        )
+        articles, candidates, history = self.articles.renumbered(self.candidates[rows], readers.history.values)
+        return Clicks(articles, Readers(readers.user, readers.history.with_values(history)), reader, candidates)
 
     def batches(
         self, size: int, rng: np.random.Generator, share: Callable[[np.ndarray], np.ndarray] = np.asarray

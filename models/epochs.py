@@ -23,14 +23,10 @@ _PRETRAINING_RATE = 0.001
 _PATIENCE = 2  # epochs without a better hold-out figure before training stops
 
 
-def _unwatched(batches: Iterable[Any], description: str, steps: int) -> Iterable[Any]:
-    return batches
-
-
 @dataclass(frozen=True)
 class Run:
     seed: int
-    watch: Callable[[Iterable[Any], str, int], Iterable[Any]] = _unwatched
+    watch: Callable[[Iterable[Any], str, int], Iterable[Any]] = lambda batches, description, steps: batches
     """Wraps an epoch's batches, given a description and their number, to show progress."""
     checkpoints: Path | None = None
     """A folder for this run alone. A run that finds checkpoints there goes on from them."""

@@ -72,9 +72,8 @@ class Model:
         if start:
             weights[_named(weights, start[0])].copy_(start[1])
         users = vocabularies[2] if _named(weights, "users.weight") else Vocabulary()
-        return cls(
-            name, network, titles if isinstance(titles, Encoder) else titles.tokenizer, sizes, *vocabularies[:2], users
-        )
+        reading = titles if isinstance(titles, Encoder) else titles.tokenizer
+        return cls(name, network, reading, sizes, *vocabularies[:2], users)
 
     @property
     def encoder(self) -> Encoder | None:
@@ -186,9 +185,8 @@ class Model:
         if long_term := _long_term(network):  # the largest table is used as it was read, and not copied
             _set_users(long_term, weights[_named(weights, "users.weight")])
         network.load_state_dict(weights)
-        titles = (
-            Encoder(**found["encoder"]) if found["encoder"] else Tokenizer.from_file(str(folder / "tokenizer.json"))
-        )
+        encoder = found["encoder"]
+        titles = Encoder(**encoder) if encoder else Tokenizer.from_file(str(folder / "tokenizer.json"))
         return cls(name, network.to(device).eval(), titles, sizes, *vocabularies, last_clicks)
 
 

@@ -33,9 +33,8 @@ def batches(articles: Articles, histories: Ragged, limit: int, rng: np.random.Ge
         some = histories.take(distributed.share(order[start : start + READERS_A_BATCH]))
         hide = rng.random(len(some.values)) < _HIDDEN_SHARE
         shown, hidden = some.keep(~hide).latest(limit), some.keep(hide)
-        distinct, article = np.unique(np.append(shown.values, hidden.values), return_inverse=True)
-        cut = len(shown.values)
-        yield Cloze(articles.take(distinct), shown.with_values(article[:cut]), hidden.with_values(article[cut:]))
+        needed, shown_rows, hidden_rows = articles.renumbered(shown.values, hidden.values)
+        yield Cloze(needed, shown.with_values(shown_rows), hidden.with_values(hidden_rows))
 
 
 def loss(network: Network, batch: Cloze) -> Tensor:

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from evenfeed.models.data import UNKNOWN, Readers
 from evenfeed.models.kernels.pooling import Pool
 from evenfeed.models.kernels.recurrence import Gru, Lstm
-from evenfeed.models.kernels.tensors import tensor
+from evenfeed.models.kernels.tensors import reduce_rows, tensor
 from evenfeed.models.layers import lookup_table
 
 # Scores are this many times a cosine. Chosen with the pre-training loss, whose temperature it is.
@@ -83,8 +83,7 @@ class Anchored(nn.Module):
         return self.inner.project(news * self.size**0.5)
 
     def forward(self, news: Tensor, projected: Tensor, readers: Readers) -> Tensor:
-        history = readers.history
-        mean = F.embedding_bag(tensor(history.values, news), news, tensor(history.offsets[:-1], news), mode="mean")
+        mean = reduce_rows(news, readers.history, "mean")
         vector = mean + self.correction(self.inner(news, projected, readers)) / self.size**0.5
         # The floor keeps the vector of a reader with no history short, and its gradient finite.
         return _COSINE_SCALE * F.normalize(vector, dim=1, eps=0.1)

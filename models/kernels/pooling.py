@@ -9,12 +9,11 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from evenfeed.models.kernels.attention import self_attention
 from evenfeed.models.kernels.precision import Linear
 from evenfeed.models.kernels.recurrence import lstm_states
-from evenfeed.models.kernels.tensors import Dropout, Tanh, gather, tensor
+from evenfeed.models.kernels.tensors import Dropout, Tanh, gather, reduce_rows, tensor
 from evenfeed.models.ragged import Ragged
 
 # On a CPU, one more attention call costs about as much as this many padded places.
@@ -54,8 +53,7 @@ class Pool(nn.Module):
             return projected.new_zeros(len(rows), self.size) if start is None else start
         context, places = self.context(projected, rows)
         mode, weights = ("sum", self.weights(context, places)) if self.attention else (self.merge, None)
-        place, starts = tensor(places.values, context), tensor(places.offsets[:-1], context)
-        merged = F.embedding_bag(place, context, starts, mode=mode, per_sample_weights=weights)
+        merged = reduce_rows(context, places, mode, weights)
         return merged if start is None else start + merged
 
 
@@ -118,10 +116,7 @@ class ConvolutionPool(Pool):
         inside = (position >= 0) & (position < rows.lengths[rows.rows, None])
         word, tap = np.nonzero(inside)
         terms = Ragged.from_lengths(rows.values[word + shift[tap]] * self.window + tap, inside.sum(axis=1))
-        sums = F.embedding_bag(
-            tensor(terms.values, products), products, tensor(terms.offsets[:-1], products), mode="sum"
-        )
-        return self.dropout(sums + self.bias).relu_(), Ragged.places(rows.lengths)
+        return self.dropout(reduce_rows(products, terms, "sum") + self.bias).relu_(), Ragged.places(rows.lengths)
 
 
 class LstmPool(Pool):

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from evenfeed.models.ragged import Ragged
+
 
 def tensor(array: np.ndarray, like: Tensor) -> Tensor:
     """The array on the device of `like`, and in its precision if it holds fractions."""
@@ -14,6 +16,12 @@ def tensor(array: np.ndarray, like: Tensor) -> Tensor:
 def gather(table: Tensor, index: np.ndarray) -> Tensor:
     """`table[index]`, with a backward pass that is faster and, on a CPU, repeatable."""
     return table.index_select(0, tensor(index.ravel(), table)).view(*index.shape, *table.shape[1:])
+
+
+def reduce_rows(table: Tensor, rows: Ragged, mode: str, weights: Tensor | None = None) -> Tensor:
+    """The "sum", "mean" or "max" of the table's vectors that each row names. An empty row gives zeros."""
+    index, starts = tensor(rows.values, table), tensor(rows.offsets[:-1], table)
+    return F.embedding_bag(index, table, starts, mode=mode, per_sample_weights=weights)
 
 
 def tanh(x: Tensor) -> Tensor:
