@@ -14,7 +14,7 @@ _APPEAL_RIDGE = 10.0
 def fit_blend(
     signals: Mapping[str, np.ndarray], shown: Ragged, clicked: np.ndarray, defaults: Mapping[str, float]
 ) -> dict[str, float]:
-    """The weights under which clicks are likeliest, a click being a softmax choice among an impression's candidates.
+    """Fit signal weights by maximum likelihood, a click being a softmax choice among an impression's candidates.
 
     Each impression weighs the same. The weights are shrunk towards `defaults`, and none is negative.
     """
@@ -24,14 +24,15 @@ def fit_blend(
     target = clicked / shown.sum(clicked)[shown.rows]
     starts, prior = shown.offsets[:-1], np.array(list(defaults.values()))
     centred = x - (np.add.reduceat(x, starts) / shown.lengths[:, None])[shown.rows]
-    stiffness = _PRIOR_IMPRESSIONS * (centred**2).mean(axis=0) + 1e-6
+    prior_precision = _PRIOR_IMPRESSIONS * (centred**2).mean(axis=0) + 1e-6
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         scores = centred @ weights
         scores -= np.maximum.reduceat(scores, starts)[shown.rows]
         log_chance = scores - np.log(shown.sum(np.exp(scores)))[shown.rows]
-        pull = stiffness * (weights - prior)
-        return pull @ (weights - prior) / 2 - target @ log_chance, pull + (np.exp(log_chance) - target) @ centred
+        prior_gradient = prior_precision * (weights - prior)
+        loss = prior_gradient @ (weights - prior) / 2 - target @ log_chance
+        return loss, prior_gradient + (np.exp(log_chance) - target) @ centred
 
     from scipy.optimize import minimize
 
@@ -40,11 +41,11 @@ def fit_blend(
 
 
 def fit_appeal(vectors: np.ndarray, seen: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    """A direction along which articles draw more readers than expected: a ridge regression of seen / expected - 1.
+    """Fit a direction in which articles draw more readers than expected: a ridge regression of seen / expected - 1.
 
     It gives a new article, which has no counts, the record of headlines like it.
     """
     x = vectors.astype(np.float64)
     x -= expected @ x / max(expected.sum(), 1e-9)
-    curvature = (x.T * expected) @ x + _APPEAL_RIDGE * np.eye(x.shape[1])
-    return np.linalg.solve(curvature, x.T @ (seen - expected)).astype(np.float32)
+    hessian = (x.T * expected) @ x + _APPEAL_RIDGE * np.eye(x.shape[1])
+    return np.linalg.solve(hessian, x.T @ (seen - expected)).astype(np.float32)

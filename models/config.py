@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 
 def _setting(default: Any, description: str, **limits: float) -> Any:
-    """A field whose description and limits also serve the settings file."""
+    """Make a field whose description and limits also serve the settings file."""
     return field(default=default, metadata={"description": description, **limits})
 
 

@@ -99,7 +99,7 @@ class Clicks:
     def batches(
         self, size: int, rng: np.random.Generator, share: Callable[[np.ndarray], np.ndarray] = np.asarray
     ) -> Iterator["Clicks"]:
-        """One epoch in random order, except that clicks with one history stay together in short runs."""
+        """Yield one epoch's batches in random order, but with the clicks of one history together in short runs."""
         order = np.lexsort((rng.random(len(self)), self.reader))
         by_reader = Ragged.from_lengths(order, np.bincount(self.reader))
         run = np.cumsum(by_reader.positions % _CLICKS_A_RUN == 0)
@@ -110,7 +110,7 @@ class Clicks:
 
 @dataclass(frozen=True)
 class Slates:
-    """Impressions to rank: each is a reader and the articles shown."""
+    """Impressions to rank: each is a reader and their candidates."""
 
     articles: Articles
     readers: Readers

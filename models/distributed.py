@@ -11,7 +11,7 @@ Value = TypeVar("Value")
 
 
 def join() -> None:
-    """Gloo serves GPUs too, because NCCL cannot sum the sparse gradients of the word and reader tables."""
+    """Join torchrun's process group. It uses Gloo even on GPUs, since NCCL cannot sum sparse gradients."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
         dist.init_process_group("gloo")
 
@@ -29,15 +29,15 @@ def share(rows: np.ndarray) -> np.ndarray:
 
 
 def agree(value: Value) -> Value:
-    """The first process's value, in all of them."""
+    """Broadcast the first process's value, and return it in all of them."""
     box = [value]
     if dist.is_initialized():
         dist.broadcast_object_list(box)
     return box[0]
 
 
-def together(module: nn.Module) -> nn.Module:
-    """The module, with its gradients averaged over the processes."""
+def data_parallel(module: nn.Module) -> nn.Module:
+    """Wrap the module so that its gradients are averaged over the processes."""
     if not dist.is_initialized():
         return module
     return nn.parallel.DistributedDataParallel(module, find_unused_parameters=True)

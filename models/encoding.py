@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from evenfeed.models.errors import ModelError
 from evenfeed.models.hub import MODULES, POOLING, ModelFiles
 from evenfeed.models.kernels.precision import has_bfloat16
-from evenfeed.models.sentences import ALTERNATIVES, LONGEST, Encoder, prompt, settings
+from evenfeed.models.sentences import ALTERNATIVES, MAX_TOKENS, Encoder, prompt, settings
 
 # Every batch has this many titles of one length. Nothing is padded, and the arithmetic for a title is the same
 # whichever titles happen to be new beside it.
@@ -58,23 +58,23 @@ class LoadedEncoder:
 
     @torch.no_grad()
     def encode(self, titles: Sequence[str]) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Yield batches of places in `titles`, with those titles' vectors."""
+        """Yield batches of indexes into `titles`, with those titles' vectors."""
         for start in range(0, len(titles), _TITLES_AT_ONCE):
-            for places, pooled in self._model.pooled(list(titles[start : start + _TITLES_AT_ONCE])):
-                vectors = F.normalize(pooled[: len(places)].float(), dim=1)
-                yield [start + place for place in places], vectors.half().cpu().numpy()
+            for indexes, pooled in self._model.pooled(list(titles[start : start + _TITLES_AT_ONCE])):
+                vectors = F.normalize(pooled[: len(indexes)].float(), dim=1)
+                yield [start + index for index in indexes], vectors.half().cpu().numpy()
 
     def pool_like(self, titles: Sequence[str], vectors: np.ndarray) -> None:
-        """Make a bare encoder pool as it did for these stored vectors, when its pooling file may have been missing."""
+        """Give a bare encoder the pooling that made these stored vectors. Its pooling file may have been missing."""
         model = self._model
         if not self._bare or not isinstance(model, _Transformer):
             return
 
-        def likeness(mode: str) -> float:
+        def similarity(mode: str) -> float:
             model.pooling.pooling_mode = mode
-            return sum(np.sum(found * vectors[places], dtype=float) for places, found in self.encode(titles))
+            return sum(np.sum(found * vectors[indexes], dtype=float) for indexes, found in self.encode(titles))
 
-        model.pooling.pooling_mode = max(("mean", "cls"), key=likeness)
+        model.pooling.pooling_mode = max(("mean", "cls"), key=similarity)
 
 
 class _Modules:
@@ -91,7 +91,7 @@ class _Modules:
         self.device, self.prompt = device, prompt(files)
         prompt_length = self.model.preprocess([self.prompt])["input_ids"].numel() if self.prompt else 0
         if "attention_mask" in self.model.preprocess(["news"]):
-            self.model.max_seq_length = min(self.model.max_seq_length or LONGEST, LONGEST + prompt_length)
+            self.model.max_seq_length = min(self.model.max_seq_length or MAX_TOKENS, MAX_TOKENS + prompt_length)
 
     def pooled(self, titles: list[str]) -> Batches:
         features = self.model.preprocess(titles, prompt=self.prompt)
@@ -99,16 +99,16 @@ class _Modules:
             yield list(range(len(titles))), self._forward(features)
             return
         mask = features["attention_mask"].bool()
-        for places, rows in _batches(mask.sum(dim=1).tolist(), self.device):
+        for indexes, rows in _batches(mask.sum(dim=1).tolist(), self.device):
             tokens = mask[rows[0]]
             if not tokens.any():
-                yield places, torch.zeros_like(next(self.pooled(["news"]))[1])
+                yield indexes, torch.zeros_like(next(self.pooled(["news"]))[1])
                 continue
             batch = {
                 name: value[rows][:, tokens] if isinstance(value, Tensor) and value.shape == mask.shape else value
                 for name, value in features.items()
             }
-            yield places, self._forward(batch)
+            yield indexes, self._forward(batch)
 
     def _forward(self, features: dict[str, Any]) -> Tensor:
         moved = {name: one.to(self.device) if isinstance(one, Tensor) else one for name, one in features.items()}
@@ -130,7 +130,7 @@ class _Transformer:
             raise ValueError("it has no tokenizer.json")
         self.tokenizer = Tokenizer.from_file(str(files.folder / "tokenizer.json"))
         self.tokenizer.no_padding()
-        self.tokenizer.enable_truncation(LONGEST)
+        self.tokenizer.enable_truncation(MAX_TOKENS)
         config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
         # Of a model such as T5, this takes the encoder and leaves the decoder.
         kind = AutoModelForTextEncoding if type(config) in MODEL_FOR_TEXT_ENCODING_MAPPING else AutoModel
@@ -144,19 +144,19 @@ class _Transformer:
 
     def pooled(self, titles: list[str]) -> Batches:
         tokens = [encoding.ids or [0] for encoding in self.tokenizer.encode_batch_fast(titles)]
-        for places, rows in _batches(map(len, tokens), self.device):
+        for indexes, rows in _batches(map(len, tokens), self.device):
             ids = torch.tensor([tokens[row] for row in rows], device=self.device)
             states = self.model(input_ids=ids).last_hidden_state.float()
             features = self.pooling({"token_embeddings": states, "attention_mask": torch.ones_like(ids)})
-            yield places, features["sentence_embedding"]
+            yield indexes, features["sentence_embedding"]
 
 
 def _batches(lengths: Iterable[int], device: torch.device) -> Iterator[tuple[list[int], list[int]]]:
-    """Places of titles of one length, and the same with the first repeated until they fill a batch."""
+    """Yield indexes of titles of one length, and the same with the first repeated until they fill a batch."""
     by_length, size = defaultdict(list), _BATCH[device.type]
-    for place, length in enumerate(lengths):
-        by_length[length].append(place)
-    for places in by_length.values():
-        for start in range(0, len(places), size):
-            some = places[start : start + size]
+    for index, length in enumerate(lengths):
+        by_length[length].append(index)
+    for indexes in by_length.values():
+        for start in range(0, len(indexes), size):
+            some = indexes[start : start + size]
             yield some, some + some[:1] * (size - len(some))

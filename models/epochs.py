@@ -36,7 +36,7 @@ class Run:
 
 
 def pick_device(choice: str = "auto") -> torch.device:
-    """Under torchrun, each process of a host takes the GPU of its number."""
+    """Return the device to compute on. Under torchrun, each process of a host takes the GPU of its number."""
     if choice == "cuda" and not torch.cuda.is_available():
         raise ModelError('train.device is "cuda", but PyTorch finds no GPU. Set it to "auto" or "cpu".')
     if choice == "cpu" or not torch.cuda.is_available():
@@ -66,13 +66,14 @@ class Epoch:
 
 
 def batch_size(network: Network, clicks: int) -> int:
+    """Return the clicks in a step: the configured number, multiplied for a large training set."""
     config = network.config
     size = config.batch_size * max(1, min(clicks // (_FEWEST_STEPS * config.batch_size), config.batch_growth))
     return min(size, config.word_batch_limit) if network.reads_words else size
 
 
 def fit(network: Network, clicks: Clicks, holdout: Callable[[], float | None], run: Run) -> list[Epoch]:
-    """Train until `holdout`, a figure to raise, stops improving, and keep the best epoch's weights.
+    """Train until `holdout`, where higher is better, stops improving, and keep the best epoch's weights.
 
     Where `holdout` gives None, the last epoch is kept.
     """

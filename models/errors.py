@@ -1,4 +1,4 @@
-"""The error that a user of the models can mend."""
+"""The error that a user of the models can fix."""
 
 
 class ModelError(Exception):

@@ -35,11 +35,11 @@ class _Objective(nn.Module):
 
 
 class Trainer:
-    """In the word and reader tables, it moves only the rows that a batch touched."""
+    """Trains a network with Adam. In the word and reader tables, it moves only the rows that a batch touched."""
 
     def __init__(self, network: Network, loss: Loss, rate: float, seed: int, checkpoint: Path | None = None) -> None:
         self.network, self.seed, self.checkpoint = network, seed, checkpoint
-        self.objective = distributed.together(_Objective(network, loss))
+        self.objective = distributed.data_parallel(_Objective(network, loss))
         tables = [layer.weight for layer in network.modules() if isinstance(layer, nn.Embedding) and layer.sparse]
         rest = [weight for weight in network.parameters() if all(weight is not table for table in tables)]
         self.optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(rest, lr=rate, fused=True)]
@@ -53,7 +53,7 @@ class Trainer:
             self._resume(checkpoint)
 
     def epoch(self, batches: Callable[[np.random.Generator], Iterable[Any]]) -> float:
-        """One step on each batch. Returns the mean loss.
+        """Take one step on each batch, and return the mean loss.
 
         Its draws depend on the seed and its number alone, so a resumed run equals an undisturbed one.
         """
@@ -72,6 +72,7 @@ class Trainer:
         return distributed.agree(total.item() / steps)
 
     def record(self, outcome: Any, is_best: bool = False) -> None:
+        """Record a finished epoch, keep its weights if it is the best, and save a checkpoint if one is due."""
         self.finished.append(outcome)
         if is_best:
             self.best = copy.deepcopy(self.network.state_dict())
@@ -92,7 +93,7 @@ class Trainer:
         path.with_suffix(".draft").replace(path)
 
     def _resume(self, path: Path) -> None:
-        """A damaged checkpoint is passed over, which costs only time."""
+        """Restore the state from a checkpoint. A damaged one is ignored, which costs only time."""
         try:
             with safe_open(path, "pt") as saved:
                 flat, notes = load_file(path), saved.metadata() or {}

@@ -41,7 +41,7 @@ def pretrained_file(source: str, name: str, alternatives: str) -> Path:
         return Path(cached if isinstance(cached, str) else hf_hub_download(source, name, revision=_pinned(source)))
 
 
-def is_at_hand(source: str, name: str) -> bool:
+def is_local(source: str, name: str) -> bool:
     """Tell whether that file of the model can be had without a request."""
     if Path(source).is_dir():
         return (Path(source) / name).is_file()
@@ -64,7 +64,7 @@ def pretrained_model(source: str, alternatives: str, revision: str | None = None
 
 
 def _listing(source: str, revision: str | None) -> tuple[str, list[str]]:
-    """A revision and the names of its files. They are kept, because the cache cannot tell what it lacks."""
+    """Return a revision and the names of its files. They are stored, because the cache cannot tell what it lacks."""
     from huggingface_hub import model_info
 
     cache = _cache(source)
@@ -126,7 +126,7 @@ def _pinned(source: str) -> str | None:
 
 
 def _write(path: Path, text: str) -> None:
-    """Write a file whole, since training tasks run side by side."""
+    """Write a file atomically, since training tasks run side by side."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     with draft.open("w", encoding="utf-8") as stream:

@@ -10,7 +10,7 @@ __all__ = ["gather", "lookup_table", "tensor"]
 
 
 def lookup_table(count: int, size: int, std: float, sparse: bool = False) -> nn.Embedding:
-    """Vectors by number. The `UNKNOWN` row is zeros and never learns."""
+    """Make an embedding table of random vectors. The `UNKNOWN` row is zeros and never learns."""
     weight = torch.randn(count, size) * std
     weight[UNKNOWN] = 0
     return nn.Embedding.from_pretrained(weight, freeze=False, padding_idx=UNKNOWN, sparse=sparse)

@@ -1,4 +1,4 @@
-"""Ranking and its measures. Each measure is computed per impression, and is NaN where it is undefined."""
+"""Ranking and its metrics. Each metric is computed per impression."""
 
 from dataclasses import dataclass
 
@@ -13,11 +13,13 @@ def rank(scores: Ragged, tie_break: np.ndarray) -> Ragged:
 
 
 def accuracy(scores: Ragged, ranks: Ragged, clicked: np.ndarray) -> dict[str, np.ndarray]:
-    """AUC, MRR and nDCG, as MIND's scorer defines them. NaN for an impression with only one class.
+    """Each impression's AUC, MRR and nDCG, as MIND's scorer defines them.
 
     auc     the share of (clicked, unclicked) pairs in the right order, a tie counting half
     mrr     the mean of 1 / rank over all clicks
     ndcg@k  the sum of 1 / log2(rank + 1) over clicks in the top k, over its largest possible value
+
+    Each is NaN for an impression with no click, only clicks or no candidates.
     """
     clicks = scores.sum(clicked)
     clicks[(clicks == 0) | (clicks == scores.lengths)] = np.nan
@@ -33,11 +35,12 @@ def accuracy(scores: Ragged, ranks: Ragged, clicked: np.ndarray) -> dict[str, np
 
 
 def _mean_ranks(scores: Ragged, ranks: Ragged) -> np.ndarray:
-    place = scores.offsets[scores.rows] + ranks.values - 1
+    """Each candidate's rank, where equal scores share the mean of theirs."""
+    position = scores.offsets[scores.rows] + ranks.values - 1
     ordered = np.empty_like(scores.values)
-    ordered[place] = scores.values
+    ordered[position] = scores.values
     tie = np.cumsum((scores.positions == 0) | (ordered != np.roll(ordered, 1))) - 1
-    return (np.bincount(tie, weights=scores.positions + 1) / np.bincount(tie))[tie][place]
+    return (np.bincount(tie, weights=scores.positions + 1) / np.bincount(tie))[tie][position]
 
 
 def echo(ranks: Ragged, sentiment: np.ndarray, mood: np.ndarray) -> dict[str, np.ndarray]:
@@ -46,6 +49,8 @@ def echo(ranks: Ragged, sentiment: np.ndarray, mood: np.ndarray) -> dict[str, np
     senti_mrr  max(0, mood · Σ sentiment / rank)
     senti@k    max(0, mood · Σ sentiment over the top k)
     signed_*   the same without the clip at zero, so a list of the opposite mood shows as negative
+
+    Each is 0 for an impression with no scored candidate, or with a mood of 0.
     """
     tone = np.nan_to_num(sentiment)
     weights = {"senti_mrr": 1 / ranks.values, "senti@5": ranks.values <= 5, "senti@10": ranks.values <= 10}
@@ -62,7 +67,12 @@ class Summary:
 
 
 def summarise(values: np.ndarray, readers: np.ndarray) -> Summary:
-    """The mean of the defined values. Its standard error treats a reader's impressions as one draw."""
+    """The mean of the n values that are not NaN, and its standard error, clustered by their G readers.
+
+    stderr = √(G / (G − 1) · Σ over readers of (Σ over their values of (value − mean))²) / n
+
+    Both are None with no value, and the standard error is None with one reader.
+    """
     defined = ~np.isnan(values)
     values, readers = values[defined], readers[defined]
     if not len(values):
@@ -74,7 +84,10 @@ def summarise(values: np.ndarray, readers: np.ndarray) -> Summary:
 
 
 def bootstrap(values: np.ndarray, readers: np.ndarray, seed: int, draws: int = 1000) -> np.ndarray:
-    """The mean of `values` in each of `draws` resamples of the readers."""
+    """The mean of `values` in each of `draws` resamples of the readers, with replacement.
+
+    Each is Σ totals / Σ counts over the readers drawn, and NaN with no values.
+    """
     _, reader = np.unique(readers, return_inverse=True)
     totals, counts = np.bincount(reader, weights=values), np.bincount(reader)
     rng = np.random.default_rng(seed)

@@ -80,6 +80,7 @@ class Model:
         return self.titles if isinstance(self.titles, Encoder) else None
 
     def articles(self, texts: Texts) -> Articles:
+        """Convert articles to the network's input, with this model's vocabularies."""
         if isinstance(self.titles, Encoder):
             tokens = Ragged.from_lengths(np.zeros(0, dtype=np.int64), np.zeros(len(texts.title), dtype=np.int64))
         else:
@@ -97,7 +98,7 @@ class Model:
         return [pieces(self.titles, title, one.tolist()) for title, one in zip(texts.title, shares, strict=True)]
 
     def start_from(self, other: "Model") -> bool:
-        """Take over what `other` learned, row by row where vocabularies differ. False if it has another shape."""
+        """Copy the weights of `other`, row by row where vocabularies differ. False if it has another shape."""
         mine, theirs = self.network.state_dict(), other.network.state_dict()
         rows = {_named(mine, f"{table}.weight"): table for table in ("words", "categories", "subcategories", "users")}
 
@@ -143,9 +144,9 @@ class Model:
         return getattr(self, table).numbers
 
     def save(self, folder: Path) -> None:
-        """Reader ids and their vectors go to a file of their own, so that a reader can be erased.
+        """Write the model to a folder.
 
-        Every tensor in that file has a row for each reader.
+        Reader ids go to a file of their own, where every tensor has a row for each, so that a reader can be erased.
         """
         folder.mkdir(exist_ok=True)
         weights = self.network.state_dict()
@@ -204,5 +205,5 @@ def _set_users(part: LongAndShort, table: torch.Tensor) -> None:
 
 
 def _named(weights: dict[str, torch.Tensor], ending: str) -> str:
-    """The full name of the weight whose name ends so, or "" if the network has none."""
+    """The full name of the weight with that ending, or "" if the network has none."""
     return next((name for name in weights if name.endswith(f".{ending}")), "")

@@ -28,7 +28,7 @@ class Network(nn.Module):
         self.reads_words = not isinstance(news, SentenceTitles)
 
     def extra_loss(self, batch: Clicks, news: Tensor, scores: Tensor) -> Tensor | float:
-        """What a network adds to the click loss."""
+        """Return the term that a subclass adds to the click loss."""
         return 0.0
 
     def forward(self, batch: Clicks) -> tuple[Tensor, Tensor]:
@@ -41,6 +41,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def article_vectors(self, articles: Articles) -> Tensor:
+        """Encode articles for ranking: [articles, size]."""
         self.eval()
         vectors = next(self.parameters()).new_zeros(len(articles), self.size)
         for block in _blocks(articles.tokens.lengths):
@@ -49,11 +50,12 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def project(self, news: Tensor) -> Tensor:
-        """The part of encoding a reader that depends on each article alone."""
+        """Apply the reader encoder's first layer to each article's vector, once for all readers."""
         return self.eval().reader.project(news)
 
     @torch.no_grad()
     def reader_vectors(self, news: Tensor, projected: Tensor, readers: Readers) -> Tensor:
+        """Encode readers for ranking, from the results of `article_vectors` and `project`: [readers, size]."""
         self.eval()
         vectors = news.new_zeros(len(readers), self.size)
         for block in _blocks(readers.history.lengths):
@@ -68,10 +70,10 @@ class Network(nn.Module):
 
     def score(self, slates: Slates) -> Ragged:
         """Every candidate's score."""
-        shown = slates.candidates
+        candidates = slates.candidates
         news = self.article_vectors(slates.articles)
         readers = self.reader_vectors(news, self.project(news), slates.readers)
-        return shown.with_values(pair_products(readers, slates.reader[shown.rows], news, shown.values))
+        return candidates.with_values(pair_products(readers, slates.reader[candidates.rows], news, candidates.values))
 
 
 def pair_products(left: Tensor, left_rows: np.ndarray, right: Tensor, right_rows: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from evenfeed.models.config import LsturConfig, NetworkConfig
 from evenfeed.models.data import Articles
-from evenfeed.models.kernels.pooling import Pool
+from evenfeed.models.kernels.pooling import Pooling
 from evenfeed.models.kernels.precision import Linear
 from evenfeed.models.kernels.tensors import Dropout, tensor
 from evenfeed.models.layers import lookup_table
@@ -32,15 +32,15 @@ class Sizes:
 
 
 class WordTitles(nn.Module):
-    """Word vectors, then a layer that pools each title's words into one vector."""
+    """Word vectors, then a pooling layer that merges each title's words into one vector."""
 
-    def __init__(self, sizes: Sizes, pool: Pool, dropout: float) -> None:
+    def __init__(self, sizes: Sizes, pooling: Pooling, dropout: float) -> None:
         super().__init__()
         self.words = nn.Embedding(sizes.words, sizes.title_size, sparse=True)
         nn.init.normal_(self.words.weight, std=0.1)
         self.dropout = Dropout(dropout)
-        self.pool = pool
-        self.size = pool.size
+        self.pool = pooling  # saved weights go by this name
+        self.size = pooling.size
 
     def _projected(self, articles: Articles) -> tuple[Tensor, Ragged]:
         distinct, word = np.unique(articles.tokens.values, return_inverse=True)
@@ -51,6 +51,7 @@ class WordTitles(nn.Module):
         return self.pool(*self._projected(articles))
 
     def attention(self, articles: Articles) -> Tensor:
+        """Each token's share of its title's attention."""
         return self.pool.weights(*self.pool.context(*self._projected(articles)))
 
 
@@ -76,13 +77,13 @@ class WithTopics(nn.Module):
 
 
 class Views(WithTopics):
-    """NAML's encoder: each topic vector is raised to the title's size, and attention merges these views."""
+    """NAML's encoder: attention over the title's vector and the topic vectors, each projected to the title's size."""
 
     def __init__(self, titles: WordTitles, sizes: Sizes, config: LsturConfig) -> None:
         super().__init__(titles, sizes, config)
         self.size = titles.size
         self.raised = nn.ModuleList(Linear(size, self.size) for size in config.topic_sizes if size)
-        self.views = Pool(nn.Identity(), self.size, "additive", config.attention_size)
+        self.views = Pooling(nn.Identity(), self.size, "additive", config.attention_size)
 
     def forward(self, articles: Articles) -> Tensor:
         title, *topics = (part for part in self.parts(articles) if part.shape[1])

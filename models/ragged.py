@@ -43,7 +43,7 @@ class Ragged:
 
     @cached_property
     def positions(self) -> np.ndarray:
-        """Each value's place in its row, from 0."""
+        """Each value's position in its row, from 0."""
         return np.arange(len(self.values)) - self.offsets[self.rows]
 
     def with_values(self, values: np.ndarray) -> "Ragged":
@@ -59,7 +59,7 @@ class Ragged:
         return Ragged.from_lengths(self.values[mask], np.bincount(self.rows[mask], minlength=len(self)))
 
     def distinct(self) -> "Ragged":
-        """Each row with a value only at its first place. Values are whole numbers of up to 32 bits."""
+        """Each row with a value only at its first position. Values are whole numbers of up to 32 bits."""
         keys = self.rows << 32 | self.values
         if np.diff(np.sort(keys)).all():  # the usual case, and far quicker to find
             return self
@@ -72,13 +72,13 @@ class Ragged:
         return self.keep(self.positions >= self.lengths[self.rows] - limit)
 
     def ranks(self, *keys: np.ndarray) -> np.ndarray:
-        """Each value's place in its row, from 1, when sorted by the first key and then by the next."""
+        """Each value's position in its row, from 1, when sorted by the first key and then by the next."""
         ranks = np.empty(len(self.values), dtype=np.int32)
         by_length = np.argsort(self.lengths, kind="stable")
         # Sorting rows of one length as a matrix is several times faster than one sort of all the values.
         for rows in np.split(by_length, np.flatnonzero(np.diff(self.lengths[by_length])) + 1):
-            starts, places = self.offsets[rows, None], np.arange(self.lengths[rows].max(initial=0))
-            ranks[starts + np.lexsort([key[starts + places] for key in reversed(keys)])] = places + 1
+            starts, positions = self.offsets[rows, None], np.arange(self.lengths[rows].max(initial=0))
+            ranks[starts + np.lexsort([key[starts + positions] for key in reversed(keys)])] = positions + 1
         return ranks
 
     def sum(self, values: np.ndarray) -> np.ndarray:

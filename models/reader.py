@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evenfeed.models.data import UNKNOWN, Readers
-from evenfeed.models.kernels.pooling import Pool
+from evenfeed.models.kernels.pooling import Pooling
 from evenfeed.models.kernels.recurrence import Gru, Lstm
 from evenfeed.models.kernels.tensors import reduce_rows, tensor
 from evenfeed.models.layers import lookup_table
@@ -16,17 +16,17 @@ from evenfeed.models.layers import lookup_table
 # Scores are this many times a cosine. Chosen with the pre-training loss, whose temperature it is.
 _COSINE_SCALE = 5.0
 
-History = Pool | Gru | Lstm
-"""What reads a reader's recent clicks."""
+History = Pooling | Gru | Lstm
+"""A layer that turns a reader's recent clicks into one vector."""
 
 
 class ShortTerm(nn.Module):
-    """The history alone. A reader with none is all zeros."""
+    """Encodes a reader from their history alone. A reader with none is all zeros."""
 
-    def __init__(self, pool: History) -> None:
+    def __init__(self, history: History) -> None:
         super().__init__()
-        self.pool = pool
-        self.size = pool.size
+        self.pool = history  # saved weights go by this name
+        self.size = history.size
 
     def project(self, news: Tensor) -> Tensor:
         return self.pool.project(news)
@@ -36,7 +36,7 @@ class ShortTerm(nn.Module):
 
 
 class LongAndShort(nn.Module):
-    """A vector for the reader's id. It starts what reads the history, or is joined to a smaller one's result."""
+    """Encodes a reader from id and history. The id vector starts the history layer, or joins a smaller one's result."""
 
     def __init__(self, history: History | None, size: int, users: int, masking: float) -> None:
         super().__init__()
@@ -66,7 +66,7 @@ class LongAndShort(nn.Module):
         return torch.cat([short_term, long_term], dim=1)
 
 
-class Anchored(nn.Module):
+class CorrectedMean(nn.Module):
     """The mean of the history, corrected by another reader encoder. The correction starts at zero.
 
     So an untrained network already ranks by similarity of sentence vectors, and few clicks cannot spoil that.
@@ -89,4 +89,4 @@ class Anchored(nn.Module):
         return _COSINE_SCALE * F.normalize(vector, dim=1, eps=0.1)
 
 
-ReaderEncoder = ShortTerm | LongAndShort | Anchored
+ReaderEncoder = ShortTerm | LongAndShort | CorrectedMean

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from evenfeed.models.errors import ModelError
-from evenfeed.models.hub import MODULES, POOLING, WEIGHTS, ModelFiles, is_at_hand, pretrained_file, pretrained_model
+from evenfeed.models.hub import MODULES, POOLING, WEIGHTS, ModelFiles, is_local, pretrained_file, pretrained_model
 
 ALTERNATIVES = (
     'Set train.title_encoder to a local copy of the model, or to "words" with train.word_vectors = "none", '
     "which downloads nothing."
 )
-LONGEST = 64
+MAX_TOKENS = 64
 """The most tokens read of a title."""
 _BARE_FILES = ["tokenizer.json", "config.json", WEIGHTS]
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Which encoder made some vectors. Two with the same files are the same, wherever they came from."""
+    """Identifies the encoder that made some vectors. Two with the same files are the same, wherever they came from."""
 
     source: str = field(compare=False)
     """A Hugging Face name or a folder."""
@@ -86,14 +86,15 @@ def settings(files: ModelFiles, name: str) -> Any:
 
 
 def _bare_files(source: str) -> ModelFiles:
-    """A cache that holds only the transformer is enough, so a model trained on it ranks with no network."""
-    if not all(is_at_hand(source, name) for name in _BARE_FILES):
+    """Find or download the transformer's own files. If they are cached, no request is made for the rest."""
+    if not all(is_local(source, name) for name in _BARE_FILES):
         pretrained_model(source, ALTERNATIVES)
     paths = [pretrained_file(source, name, ALTERNATIVES) for name in _BARE_FILES]
-    return ModelFiles(paths[0].parent, [*_BARE_FILES, *([POOLING] if is_at_hand(source, POOLING) else [])])
+    return ModelFiles(paths[0].parent, [*_BARE_FILES, *([POOLING] if is_local(source, POOLING) else [])])
 
 
 def _only_averages(files: ModelFiles) -> bool:
+    """Tell whether the model's vectors are just the mean of its transformer's tokens."""
     kinds = {module["type"].rpartition(".")[2] for module in settings(files, MODULES)}
     pooling, transformer = settings(files, POOLING), settings(files, "sentence_bert_config.json")
     modes = [
@@ -103,7 +104,7 @@ def _only_averages(files: ModelFiles) -> bool:
         kinds <= {"Transformer", "Pooling", "Normalize"}
         and (bool(pooling) or not kinds)
         and all(mode in ("mean", "pooling_mode_mean_tokens") for mode in modes)
-        and (transformer.get("max_seq_length") or LONGEST) >= LONGEST
+        and (transformer.get("max_seq_length") or MAX_TOKENS) >= MAX_TOKENS
         and not transformer.get("do_lower_case")
         and not settings(files, "config_sentence_transformers.json").get("truncate_dim")
         and not prompt(files)

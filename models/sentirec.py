@@ -5,23 +5,23 @@ from torch import Tensor, nn
 
 from evenfeed.models.config import NrmsConfig, SentiRecConfig
 from evenfeed.models.data import Clicks
-from evenfeed.models.kernels.pooling import SelfAttentionPool
+from evenfeed.models.kernels.pooling import SelfAttentionPooling
 from evenfeed.models.kernels.tensors import tensor
 from evenfeed.models.network import Network
 from evenfeed.models.news import SentenceTitles, Sizes, WordTitles
-from evenfeed.models.reader import Anchored, ShortTerm
+from evenfeed.models.reader import CorrectedMean, ShortTerm
 
 
 class Nrms(Network):
     def __init__(self, config: NrmsConfig, sizes: Sizes) -> None:
-        def pool(input_size: int, dropout: float) -> SelfAttentionPool:
-            return SelfAttentionPool(input_size, config.heads, config.head_size, config.attention_size, dropout)
+        def pooling(input_size: int, dropout: float) -> SelfAttentionPooling:
+            return SelfAttentionPooling(input_size, config.heads, config.head_size, config.attention_size, dropout)
 
         if sizes.words:
-            titles = WordTitles(sizes, pool(sizes.title_size, config.dropout), config.dropout)
-            super().__init__(config, titles, ShortTerm(pool(titles.size, 0.0)))
+            titles = WordTitles(sizes, pooling(sizes.title_size, config.dropout), config.dropout)
+            super().__init__(config, titles, ShortTerm(pooling(titles.size, 0.0)))
         else:
-            reader = Anchored(ShortTerm(pool(sizes.title_size, 0.0)), sizes.title_size)
+            reader = CorrectedMean(ShortTerm(pooling(sizes.title_size, 0.0)), sizes.title_size)
             super().__init__(config, SentenceTitles(sizes, config), reader)
 
 

@@ -32,7 +32,7 @@ class Words:
 
 
 def load_words(source: str, titles: Sequence[str]) -> Words:
-    """Words from a GloVe-format file, a Hugging Face model (name or folder), or the titles alone."""
+    """Load words from a GloVe-format file, a Hugging Face model (name or folder), or the titles alone."""
     if source == NO_VECTORS:
         # Words seen once are left unknown, so that the unknown word's vector is trained too.
         counts = _count_words(titles)
@@ -78,7 +78,7 @@ def _count_words(titles: Sequence[str]) -> Counter[str]:
 
 
 def _read_glove(path: Path, counts: Counter[str]) -> Words:
-    """Each line is a word and its numbers. Words may contain spaces, so the numbers are counted from the end."""
+    """Read a GloVe file. Words may contain spaces, so each line's numbers are counted from its end."""
     found: dict[str, np.ndarray] = {}
     size = 0
     with path.open(encoding="utf-8-sig", newline="\n") as lines:

@@ -5,10 +5,10 @@ import math
 import torch
 from torch.nn import functional as F
 
-from evenfeed.models.kernels.pooling import ConvolutionPool, LstmPool, SelfAttentionPool
+from evenfeed.models.kernels.pooling import ConvolutionPooling, LstmPooling, SelfAttentionPooling
 from evenfeed.models.kernels.recurrence import Gru, Lstm
 from evenfeed.models.news import Views, WithTopics, WordTitles
-from evenfeed.models.reader import Anchored, ShortTerm
+from evenfeed.models.reader import CorrectedMean, ShortTerm
 from evenfeed.models.sentirec import SentiRec
 
 
@@ -26,17 +26,17 @@ def lstm_states(layer, x, state):
 
 
 def in_context(layer, x):
-    if isinstance(layer, SelfAttentionPool):
+    if isinstance(layer, SelfAttentionPooling):
         query, key, value = (x @ weight.T for weight in layer.project.weight.chunk(3))
         heads = [
             torch.softmax(q @ k.T / math.sqrt(q.shape[1]), dim=1) @ v
             for q, k, v in zip(*(part.chunk(layer.heads, dim=1) for part in (query, key, value)), strict=True)
         ]
         return torch.cat(heads, dim=1)
-    if isinstance(layer, ConvolutionPool):
+    if isinstance(layer, ConvolutionPooling):
         kernel = layer.project.weight.view(layer.window, layer.size, -1).permute(1, 2, 0)
         return F.relu(F.conv1d(x.T[None], kernel, layer.bias, padding=layer.window // 2))[0].T
-    return lstm_states(layer, x, x.new_zeros(layer.size)) if isinstance(layer, LstmPool) else layer.project(x)
+    return lstm_states(layer, x, x.new_zeros(layer.size)) if isinstance(layer, LstmPooling) else layer.project(x)
 
 
 def pooled(layer, x):
@@ -91,7 +91,7 @@ def reader_vector(encoder, history, user):
     empty = torch.zeros(encoder.size, dtype=torch.float64)
     if isinstance(encoder, ShortTerm):
         return read(encoder.pool, history, empty)
-    if isinstance(encoder, Anchored):
+    if isinstance(encoder, CorrectedMean):
         scale = math.sqrt(encoder.size)
         inner = reader_vector(encoder.inner, [news * scale for news in history], user)
         vector = sum(history, empty) / max(len(history), 1) + encoder.correction(inner) / scale

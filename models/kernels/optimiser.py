@@ -9,7 +9,7 @@ _FUSED: dict[str, Any] = {"fused": True, "amsgrad": False, "weight_decay": 0.0, 
 
 
 class RowAdam(torch.optim.SparseAdam):
-    """The same steps as its parent's, but sooner: the rows that a batch touched go through fused Adam."""
+    """Takes the steps of `SparseAdam` faster, by passing the rows that a batch touched through fused Adam."""
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -18,12 +18,12 @@ class RowAdam(torch.optim.SparseAdam):
             for table in (table for table in group["params"] if table.grad is not None):
                 if not (state := self.state[table]):
                     state |= {"step": 0, "exp_avg": torch.zeros_like(table), "exp_avg_sq": torch.zeros_like(table)}
-                gradient, wholes = table.grad.coalesce(), (table, state["exp_avg"], state["exp_avg_sq"])
-                rows, taken = gradient.indices()[0], torch.tensor(float(state["step"]), device=table.device)
-                weights, mean, square = parts = [whole.index_select(0, rows) for whole in wholes]
+                gradient, full_tensors = table.grad.coalesce(), (table, state["exp_avg"], state["exp_avg_sq"])
+                rows, steps = gradient.indices()[0], torch.tensor(float(state["step"]), device=table.device)
+                weights, mean, square = parts = [full.index_select(0, rows) for full in full_tensors]
                 state["step"] += 1
                 eps = group["eps"] / (1 - beta2 ** state["step"]) ** 0.5
-                tensors: Any = [weights], [gradient.values().contiguous()], [mean], [square], [], [taken]
+                tensors: Any = [weights], [gradient.values().contiguous()], [mean], [square], [], [steps]
                 adam(*tensors, beta1=beta1, beta2=beta2, lr=group["lr"], eps=eps, **_FUSED)
-                for whole, part in zip(wholes, parts, strict=True):
-                    whole.index_copy_(0, rows, part)
+                for full, part in zip(full_tensors, parts, strict=True):
+                    full.index_copy_(0, rows, part)

@@ -1,4 +1,4 @@
-"""Layers that turn each ragged row, a title or a history, into one vector.
+"""Pooling layers, which turn each ragged row, a title or a history, into one vector.
 
 Each takes a table of distinct vectors and rows of indexes into it. Its first linear map, `project`, runs on the
 table, so a word or an article that occurs many times is multiplied once.
@@ -16,14 +16,14 @@ from evenfeed.models.kernels.recurrence import lstm_states
 from evenfeed.models.kernels.tensors import Dropout, Tanh, gather, reduce_rows, tensor
 from evenfeed.models.ragged import Ragged
 
-# On a CPU, one more attention call costs about as much as this many padded places.
+# On a CPU, one more attention call costs about as much as this many padded positions.
 _PADDING_WORTH_A_CALL = 48
 
 Merge = Literal["additive", "attention", "mean", "max"]
 """`additive` is NRMS's attention, q · tanh(W c + b). `attention` is LSTUR's, the scalar tanh(v · c + b)."""
 
 
-class Pool(nn.Module):
+class Pooling(nn.Module):
     """Merges a row's vectors as they are. A subclass first gives each vector the context of its row."""
 
     def __init__(self, project: nn.Module, size: int, merge: Merge, attention_size: int) -> None:
@@ -36,24 +36,24 @@ class Pool(nn.Module):
             self.attention.extend([nn.Linear(size, 1), nn.Tanh()])
 
     def context(self, projected: Tensor, rows: Ragged) -> tuple[Tensor, Ragged]:
-        """Vectors of this layer's size, and each row's places among them."""
+        """Return vectors of this layer's size, and each row as indexes into them."""
         return projected, rows
 
-    def weights(self, context: Tensor, places: Ragged) -> Tensor:
+    def weights(self, context: Tensor, indexes: Ragged) -> Tensor:
         """Each entry's share of its row's attention."""
-        row = tensor(places.rows, context)
-        logits = gather(self.attention(context).squeeze(1), places.values)
-        peak = logits.new_zeros(len(places)).scatter_reduce(0, row, logits.detach(), "amax", include_self=False)
-        weights = (logits - peak[row]).exp()
-        return weights / logits.new_zeros(len(places)).index_add(0, row, weights).index_select(0, row)
+        row = tensor(indexes.rows, context)
+        logits = gather(self.attention(context).squeeze(1), indexes.values)
+        maximum = logits.new_zeros(len(indexes)).scatter_reduce(0, row, logits.detach(), "amax", include_self=False)
+        weights = (logits - maximum[row]).exp()
+        return weights / logits.new_zeros(len(indexes)).index_add(0, row, weights).index_select(0, row)
 
     def forward(self, projected: Tensor, rows: Ragged, start: Tensor | None = None) -> Tensor:  # -> [rows, size]
-        """An empty row gives zeros. A pool has no state that `start` could begin, so it is added."""
+        """Merge each row into one vector, and add `start` if it is given. An empty row merges to zeros."""
         if not len(rows.values):
             return projected.new_zeros(len(rows), self.size) if start is None else start
-        context, places = self.context(projected, rows)
-        mode, weights = ("sum", self.weights(context, places)) if self.attention else (self.merge, None)
-        merged = reduce_rows(context, places, mode, weights)
+        context, indexes = self.context(projected, rows)
+        mode, weights = ("sum", self.weights(context, indexes)) if self.attention else (self.merge, None)
+        merged = reduce_rows(context, indexes, mode, weights)
         return merged if start is None else start + merged
 
 
@@ -71,7 +71,7 @@ def buckets(lengths: np.ndarray, split: bool) -> list[np.ndarray]:
     return np.split(order, cuts[1:])
 
 
-class SelfAttentionPool(Pool):
+class SelfAttentionPooling(Pooling):
     """NRMS's encoder: multi-head self-attention within each row, then additive attention over it."""
 
     def __init__(self, input_size: int, heads: int, head_size: int, attention_size: int, dropout: float) -> None:
@@ -83,20 +83,20 @@ class SelfAttentionPool(Pool):
 
     def context(self, projected: Tensor, rows: Ragged) -> tuple[Tensor, Ragged]:
         groups = buckets(rows.lengths, split=not projected.is_cuda)
-        real = [np.arange(rows.lengths[group[0]]) < rows.lengths[group, None] for group in groups]
-        places = [
+        masks = [np.arange(rows.lengths[group[0]]) < rows.lengths[group, None] for group in groups]
+        indexes = [
             (rows.offsets[group, None] + np.arange(mask.shape[1]) * mask).ravel()
-            for group, mask in zip(groups, real, strict=True)
+            for group, mask in zip(groups, masks, strict=True)
         ]
-        place = np.concatenate(places)
-        context = self_attention(gather(projected, rows.values[place]), real, self.heads)  # [padded places, size]
-        unpadded = np.flatnonzero(np.concatenate([mask.ravel() for mask in real]))
+        index = np.concatenate(indexes)
+        context = self_attention(gather(projected, rows.values[index]), masks, self.heads)  # [padded positions, size]
+        unpadded = np.flatnonzero(np.concatenate([mask.ravel() for mask in masks]))
         in_order = np.empty_like(unpadded)
-        in_order[place[unpadded]] = unpadded
+        in_order[index[unpadded]] = unpadded
         return self.dropout(context), rows.with_values(in_order)
 
 
-class ConvolutionPool(Pool):
+class ConvolutionPooling(Pooling):
     """A convolution with ReLU over each row."""
 
     def __init__(
@@ -119,7 +119,7 @@ class ConvolutionPool(Pool):
         return self.dropout(reduce_rows(products, terms, "sum") + self.bias).relu_(), Ragged.places(rows.lengths)
 
 
-class LstmPool(Pool):
+class LstmPooling(Pooling):
     """The states of an LSTM that reads each row from its start."""
 
     def __init__(self, input_size: int, size: int, merge: Merge, attention_size: int, dropout: float) -> None:
@@ -128,5 +128,5 @@ class LstmPool(Pool):
         self.dropout = Dropout(dropout)
 
     def context(self, projected: Tensor, rows: Ragged) -> tuple[Tensor, Ragged]:
-        states, places = lstm_states(projected, rows, projected.new_zeros(len(rows), self.size), self.hidden)
-        return self.dropout(states), places
+        states, indexes = lstm_states(projected, rows, projected.new_zeros(len(rows), self.size), self.hidden)
+        return self.dropout(states), indexes

@@ -14,18 +14,18 @@ _HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cp
 
 @functools.cache
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. PyTorch's own test for a CPU also accepts emulation, which is slower than float32."""
+    """Tell whether the device has bfloat16 in hardware. PyTorch's own test accepts emulation, which is slower."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
-def product(x: Tensor, weight: Tensor, rough: bool = False) -> Tensor:
-    """`x @ weight.T` for matrices. Training can afford a `rough` one, in bfloat16, which is four times as fast."""
+def product(x: Tensor, weight: Tensor, low_precision: bool = False) -> Tensor:
+    """Return `x @ weight.T` for matrices. `low_precision` allows bfloat16, which is four times as fast."""
     if x.dtype != torch.float32 or not x.numel():
         return F.linear(x, weight)
-    if rough and _gains_by_bfloat16(x):
-        return _Rough.apply(x, weight)
+    if low_precision and _gains_by_bfloat16(x):
+        return _Bfloat16Product.apply(x, weight)
     if _HAS_ONEDNN and x.is_cpu and not (torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)):
         # PyTorch would choose MKL, which runs at half this speed on AMD's processors. This kernel has no gradient.
         # It is private to PyTorch, so pyproject.toml admits no release newer than those it was tested on.
@@ -34,7 +34,7 @@ def product(x: Tensor, weight: Tensor, rough: bool = False) -> Tensor:
 
 
 def transposed_product(left: Tensor, right: Tensor) -> Tensor:
-    """`left.T @ right`, roughly: the gradient of a weight."""
+    """Return `left.T @ right`, the gradient of a weight, in bfloat16 where that is faster."""
     if not _gains_by_bfloat16(left):
         return left.T @ right
     return (_padded(left).T @ _padded(right)).float()
@@ -45,7 +45,7 @@ def _gains_by_bfloat16(x: Tensor) -> bool:
 
 
 def _padded(x: Tensor, dtype: torch.dtype = torch.bfloat16) -> Tensor:
-    """A kernel is compiled for each shape, so rows of zeros bring their number to one of a few counts."""
+    """Convert `x`, and pad it with zeros to one of a few row counts, since a kernel is compiled for each shape."""
     rows = len(x)
     padding = -rows % (1 << max(rows.bit_length() - 4, 0))
     if not padding:
@@ -55,8 +55,8 @@ def _padded(x: Tensor, dtype: torch.dtype = torch.bfloat16) -> Tensor:
     return padded
 
 
-class _Rough(torch.autograd.Function):
-    """Autograd would copy each side once to convert it, and again to pad it."""
+class _Bfloat16Product(torch.autograd.Function):
+    """Multiplies in bfloat16. Autograd would copy each side once to convert it, and again to pad it."""
 
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
@@ -65,13 +65,15 @@ class _Rough(torch.autograd.Function):
         return F.linear(*sides)[: len(x)].float()
 
     @staticmethod
-    def backward(context: Any, flowing: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), padded = context.saved_tensors, _padded(flowing)
-        of_x = (padded @ weight)[: len(flowing)].float() if context.needs_input_grad[0] else None
-        return of_x, (padded.T @ x).float()
+    def backward(context: Any, grad_output: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), padded = context.saved_tensors, _padded(grad_output)
+        grad_x = (padded @ weight)[: len(grad_output)].float() if context.needs_input_grad[0] else None
+        return grad_x, (padded.T @ x).float()
 
 
 class Linear(nn.Linear):
+    """A linear layer that uses `product`, at low precision in training."""
+
     def forward(self, input: Tensor) -> Tensor:
-        result = product(input, self.weight, rough=self.training)
+        result = product(input, self.weight, low_precision=self.training)
         return result if self.bias is None else result.add_(self.bias)

@@ -17,20 +17,20 @@ from evenfeed.models.ragged import Ragged
 
 
 def _by_step(rows: Ragged) -> tuple[np.ndarray, np.ndarray, list[int]]:
-    """The rows from the longest down; the entries' places, step by step in that order; and how many each step has."""
+    """Return the rows from the longest down, their entries' indexes step by step, and each step's entry count."""
     order = np.argsort(-rows.lengths, kind="stable")
     ordered = Ragged.places(rows.lengths).take(order)
     return order, ordered.values[np.argsort(ordered.positions, kind="stable")], np.bincount(ordered.positions).tolist()
 
 
 def lstm_states(projected: Tensor, rows: Ragged, start: Tensor, hidden: Linear) -> tuple[Tensor, Ragged]:
-    """The state after every entry, and each row's places among those states. The gates are those of `nn.LSTM`."""
+    """Return the state after every entry, and each row as indexes into those. The gates are those of `nn.LSTM`."""
     order, entries, counts = _by_step(rows)
     state, cell, states = gather(start, order), torch.zeros_like(start), []
     for inputs in gather(projected, rows.values[entries]).split(counts):
-        enter, keep, proposal, show = (inputs + hidden(state[: len(inputs)])).chunk(4, dim=1)
-        cell = keep.sigmoid() * cell[: len(inputs)] + enter.sigmoid() * proposal.tanh()
-        states.append(state := show.sigmoid() * cell.tanh())
+        input_gate, forget_gate, proposal, output_gate = (inputs + hidden(state[: len(inputs)])).chunk(4, dim=1)
+        cell = forget_gate.sigmoid() * cell[: len(inputs)] + input_gate.sigmoid() * proposal.tanh()
+        states.append(state := output_gate.sigmoid() * cell.tanh())
     return torch.cat(states), rows.with_values(np.argsort(entries))
 
 
@@ -45,12 +45,12 @@ class Lstm(nn.Module):
         """The last state of each row. An empty row keeps its `start`."""
         if not len(rows.values):
             return start
-        states, places = lstm_states(projected, rows, start, self.hidden)
-        return start.index_copy(0, tensor(np.flatnonzero(rows.lengths), start), gather(states, places.latest(1).values))
+        states, at = lstm_states(projected, rows, start, self.hidden)
+        return start.index_copy(0, tensor(np.flatnonzero(rows.lengths), start), gather(states, at.latest(1).values))
 
 
 class Gru(nn.Module):
-    """The gates are those of `nn.GRU`."""
+    """A GRU over ragged rows, with the gates of `nn.GRU`."""
 
     def __init__(self, input_size: int, size: int) -> None:
         super().__init__()
@@ -62,8 +62,8 @@ class Gru(nn.Module):
         """The last state of each row. An empty row keeps its `start`."""
         if not len(rows.values):
             return start
-        order, places, counts = _by_step(rows)
-        by_step = rows.values[places]
+        order, indexes, counts = _by_step(rows)
+        by_step = rows.values[indexes]
         arguments = gather(start, order), self.hidden.weight, self.hidden.bias
         if torch.is_grad_enabled():
             last = _Steps.apply(gather(projected, by_step), counts, *arguments)
@@ -75,26 +75,24 @@ class Gru(nn.Module):
 
 
 def _step(inputs: Tensor, state: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
-    """Advance `state` in place. Returns the reset gate, the keep gate and the hidden share of the proposal side
-    by side, and the proposal.
-    """
+    """Advance `state` in place. Returns [reset gate, update gate, the proposal's hidden term], and the proposal."""
     size = state.shape[1]
     gates = product(state, weight).add_(bias)
-    reset, keep = gates[:, : 2 * size].add_(inputs[:, : 2 * size]).sigmoid_().split(size, dim=1)
+    reset, update = gates[:, : 2 * size].add_(inputs[:, : 2 * size]).sigmoid_().split(size, dim=1)
     proposal = tanh(torch.addcmul(inputs[:, 2 * size :], reset, gates[:, 2 * size :]))
-    torch.lerp(proposal, state, keep, out=state)
+    torch.lerp(proposal, state, update, out=state)
     return gates, proposal
 
 
 class _Steps(torch.autograd.Function):
-    """Step t reads the next `counts[t]` rows of `inputs`, for the first `counts[t]` states."""
+    """Runs a GRU. Step t reads the next `counts[t]` rows of `inputs`, for the first `counts[t]` states."""
 
     @staticmethod
     def forward(context: Any, inputs: Tensor, counts: list[int], start: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         state, trace = start.clone(), []
         for entries in inputs.split(counts):
-            live = state[: len(entries)]
-            trace.append((live.clone(), *_step(entries, live, weight, bias)))
+            active = state[: len(entries)]
+            trace.append((active.clone(), *_step(entries, active, weight, bias)))
         context.save_for_backward(weight, *map(torch.cat, zip(*trace, strict=True)))
         context.counts = counts
         return state
@@ -102,17 +100,17 @@ class _Steps(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, last: Tensor) -> tuple[Tensor | None, ...]:
         weight, before, gates, proposal = context.saved_tensors
-        reset, keep, hidden = gates.chunk(3, dim=1)
+        reset, update, hidden = gates.chunk(3, dim=1)
         # How the new state moves with each sum before its sigmoid or tanh: [entries, 3, size].
-        to_proposal = (1 - keep) * (1 - proposal * proposal)
-        to_keep = (before - proposal) * keep * (1 - keep)
-        slopes = torch.stack([to_proposal * hidden * reset * (1 - reset), to_keep, to_proposal * reset], dim=1)
-        flowing, back = last.clone(), weight.T.contiguous()
+        to_proposal = (1 - update) * (1 - proposal * proposal)
+        to_update = (before - proposal) * update * (1 - update)
+        slopes = torch.stack([to_proposal * hidden * reset * (1 - reset), to_update, to_proposal * reset], dim=1)
+        grad_state, transposed = last.clone(), weight.T.contiguous()
         for begin, end in reversed(list(itertools.pairwise(itertools.accumulate(context.counts, initial=0)))):
-            live = flowing[: end - begin]
-            to_proposal[begin:end] *= live
-            sums = slopes[begin:end].mul_(live[:, None]).flatten(1)
-            torch.addcmul(product(sums, back), live, keep[begin:end], out=live)
-        of_hidden = slopes.flatten(1)
-        of_inputs = torch.cat([slopes[:, :2].flatten(1), to_proposal], dim=1)
-        return of_inputs, None, flowing, transposed_product(of_hidden, before), of_hidden.sum(dim=0)
+            active = grad_state[: end - begin]
+            to_proposal[begin:end] *= active
+            sums = slopes[begin:end].mul_(active[:, None]).flatten(1)
+            torch.addcmul(product(sums, transposed), active, update[begin:end], out=active)
+        grad_hidden = slopes.flatten(1)
+        grad_inputs = torch.cat([slopes[:, :2].flatten(1), to_proposal], dim=1)
+        return grad_inputs, None, grad_state, transposed_product(grad_hidden, before), grad_hidden.sum(dim=0)

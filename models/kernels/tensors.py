@@ -14,7 +14,7 @@ def tensor(array: np.ndarray, like: Tensor) -> Tensor:
 
 
 def gather(table: Tensor, index: np.ndarray) -> Tensor:
-    """`table[index]`, with a backward pass that is faster and, on a CPU, repeatable."""
+    """Return `table[index]`, with a backward pass that is faster and, on a CPU, repeatable."""
     return table.index_select(0, tensor(index.ravel(), table)).view(*index.shape, *table.shape[1:])
 
 
@@ -25,7 +25,7 @@ def reduce_rows(table: Tensor, rows: Ragged, mode: str, weights: Tensor | None =
 
 
 def tanh(x: Tensor) -> Tensor:
-    """By way of the sigmoid, which a CPU computes up to ten times as fast."""
+    """Compute tanh by way of the sigmoid, which a CPU computes up to ten times as fast."""
     return (2 * x).sigmoid_().mul(2).sub_(1)
 
 
@@ -35,7 +35,7 @@ class Tanh(nn.Module):
 
 
 class Dropout(nn.Module):
-    """On a CPU it draws a byte a value, which is several times faster, so the share is rounded to 256ths."""
+    """Dropout that is several times faster on a CPU, where it draws a byte a value and so rounds `share` to 256ths."""
 
     def __init__(self, share: float) -> None:
         super().__init__()

@@ -14,14 +14,14 @@ from evenfeed.models import metrics
 from evenfeed.models.balance import Rules, Traits, arrange
 from evenfeed.models.blend import fit_appeal, fit_blend
 from evenfeed.models.ragged import Ragged
-from evenfeed.models.tone import GRIM
+from evenfeed.models.tone import STRONGLY_NEGATIVE
 
 
 def one_list(tones, mood, k, strength=1.0, max_loss=1.0, exempt=(), categories=None, caps=None):
     """The articles in their order after balancing, numbered by relevance."""
-    places = torch.arange(len(tones))
-    traits = Traits(torch.tensor(tones), torch.isin(places, torch.tensor(exempt)), torch.tensor(categories or [-1]))
-    found = arrange(-0.1 * places[None], traits, torch.tensor([mood]), Rules(k, strength, max_loss, caps or {}))
+    positions = torch.arange(len(tones))
+    traits = Traits(torch.tensor(tones), torch.isin(positions, torch.tensor(exempt)), torch.tensor(categories or [-1]))
+    found = arrange(-0.1 * positions[None], traits, torch.tensor([mood]), Rules(k, strength, max_loss, caps or {}))
     return found.columns.gather(1, found.order)[found.scores.gather(1, found.order).isfinite()].tolist()
 
 
@@ -34,11 +34,11 @@ def test_a_list_that_does_not_echo_is_left_alone():
     assert one_list([-0.5, -0.2, -0.3, 0.9, 0.9, 0.0], mood=0.0, k=3) == list(range(6))
 
 
-def test_a_grim_headline_is_no_cure_for_a_cheerful_list():
+def test_a_strongly_negative_headline_is_no_cure_for_a_cheerful_list():
     assert one_list([0.4, 0.4, -0.8, -0.4], mood=0.5, k=2)[:2] == [0, 3]
 
 
-def test_an_exempt_warning_keeps_its_place():
+def test_an_exempt_warning_keeps_its_position():
     tones = [-0.1, -0.9, 0.1, 0.1]
     assert 1 not in one_list(tones, mood=-0.5, k=2)[:2]
     assert one_list(tones, mood=-0.5, k=2, exempt=[1])[1] == 1
@@ -67,14 +67,14 @@ def test_balancing_does_no_harm(seed, width, k, strength, max_loss):
     scores, traits, mood = random_lists(seed, width=width)
     scores[scores < -1.5] = -torch.inf
     found = arrange(scores, traits, mood, Rules(k, strength, max_loss))
-    place = torch.arange(found.order.shape[1]).expand_as(found.order)
+    position = torch.arange(found.order.shape[1]).expand_as(found.order)
     article, real = found.columns.gather(1, found.order), found.scores.isfinite()
-    assert (found.order.sort().values == place).all()
+    assert (found.order.sort().values == position).all()
     assert (real.gather(1, found.order) == real).all()
-    assert not ((traits.tone[article] <= GRIM) & (place < found.order)).any()
-    assert not (traits.exempt[article] & (place != found.order)).any()
+    assert not ((traits.tone[article] <= STRONGLY_NEGATIVE) & (position < found.order)).any()
+    assert not (traits.exempt[article] & (position != found.order)).any()
     assert (found.loss <= max_loss + 1e-6).all()
-    assert strength or (found.order == place).all()
+    assert strength or (found.order == position).all()
     if 5 < k <= 50:
         before, after = (mood * (traits.tone[one] * real)[:, :k].sum(dim=1) for one in (found.columns, article))
         assert (after.relu() <= before.relu() + 1e-6).all()
@@ -103,7 +103,7 @@ def evidence(impressions, width, seed=0):
 
 @pytest.mark.parametrize(("width", "measure"), [(30, "senti_10"), (8, "senti_5")])
 def test_the_chosen_strength_keeps_to_the_budget_on_new_impressions(width, measure):
-    """With eight articles shown, every order has the same Senti@10, and the top of the page is balanced."""
+    """With eight articles shown, every order has the same Senti@10, and the top of the list is balanced."""
     past, future = evidence(3000, width), evidence(3000, width, seed=1)
     curve = calibration.curve(past, past.signals["good"], Settings())
     chosen = [curves.strength(curve, budget) for budget in (0, 0.005, 0.02)]

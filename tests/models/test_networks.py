@@ -69,32 +69,32 @@ def test_training_in_bfloat16_follows_the_exact_gradient(name, monkeypatch):
     network, clicks = model.network, make_clicks(model, count=40)
     monkeypatch.setattr(precision, "has_bfloat16", lambda _: True)
     monkeypatch.setattr(precision, "_FEWEST_ROWS", 8)
-    exact, rough = (
+    exact, approximate = (
         torch.cat([one.flatten() for one in gradients(network, network.train(mode)(clicks)[1]).values()])
         for mode in (False, True)
     )
-    assert 0 < (rough - exact).norm() < 0.05 * exact.norm()
+    assert 0 < (approximate - exact).norm() < 0.05 * exact.norm()
 
 
-@pytest.mark.parametrize("rough", [False, True])
+@pytest.mark.parametrize("low_precision", [False, True])
 @pytest.mark.parametrize("rows", [0, 1, 17, 128, 131, 1001])
-def test_every_kernel_gives_the_product_and_its_gradients(rows, rough, monkeypatch):
+def test_every_kernel_gives_the_product_and_its_gradients(rows, low_precision, monkeypatch):
     monkeypatch.setattr(precision, "has_bfloat16", lambda _: True)
     monkeypatch.setattr(precision, "_HAS_ONEDNN", torch.backends.mkldnn.is_available())
     torch.manual_seed(rows)
-    x, weight, flowing = torch.randn(rows, 46)[:, ::2], torch.randn(23, 9).T, torch.randn(rows, 9)
+    x, weight, grad_output = torch.randn(rows, 46)[:, ::2], torch.randn(23, 9).T, torch.randn(rows, 9)
 
     def check(found, wanted):
         assert found.shape == wanted.shape
-        assert (found - wanted).norm() <= (0.01 if rough else 1e-6) * wanted.norm()
+        assert (found - wanted).norm() <= (0.01 if low_precision else 1e-6) * wanted.norm()
 
-    check(precision.product(x, weight, rough), x @ weight.T)
+    check(precision.product(x, weight, low_precision), x @ weight.T)
     sides = [side.detach().requires_grad_() for side in (x, weight)]
-    precision.product(*sides, rough).backward(flowing)
-    check(sides[0].grad, flowing @ weight)
-    check(sides[1].grad, flowing.T @ x)
-    if rough:
-        check(precision.transposed_product(flowing, x), flowing.T @ x)
+    precision.product(*sides, low_precision).backward(grad_output)
+    check(sides[0].grad, grad_output @ weight)
+    check(sides[1].grad, grad_output.T @ x)
+    if low_precision:
+        check(precision.transposed_product(grad_output, x), grad_output.T @ x)
 
 
 @every_network
@@ -274,10 +274,10 @@ def test_click_loss_is_cross_entropy_over_raw_dot_products():
 
 
 def test_huge_attention_logits_do_not_overflow():
-    pool = make_model("nrms").network.reader.pool
-    news = 300 * torch.randn(4, pool.size)
-    found = pool(pool.project(news), Ragged.from_lists([[0, 1, 2], [3]]))
-    torch.testing.assert_close(found[0], plain.pooled(pool, news[:3]), rtol=1e-3, atol=1e-2)
+    layer = make_model("nrms").network.reader.pool
+    news = 300 * torch.randn(4, layer.size)
+    found = layer(layer.project(news), Ragged.from_lists([[0, 1, 2], [3]]))
+    torch.testing.assert_close(found[0], plain.pooled(layer, news[:3]), rtol=1e-3, atol=1e-2)
 
 
 def test_sentirec_without_its_two_losses_is_nrms():
