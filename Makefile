@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo up test test-slow lint bench lock java
+.PHONY: demo up test test-quick test-slow lint bench lock java
 
 demo: java
 	$(BIN)/evenfeed demo
@@ -11,6 +11,9 @@ up: java
 
 test: java
 	$(BIN)/pytest
+
+test-quick: .venv/installed
+	$(BIN)/pytest --quick
 
 test-slow: java
 	$(BIN)/pytest -m slow

@@ -33,7 +33,7 @@ on_gpu: dict[str, Any] = {key: value for key, value in placement.items() if valu
 
 
 def ingest_is_busy() -> bool:
-    """A run that only waits for its day's files does not count."""
+    """Tell whether an ingest is at work. A run that only waits for its day's files does not count."""
     this = get_current_context()["ti"]
     runs = this.get_dr_count("evenfeed_ingest", states=["queued", "running"])
     return runs > this.get_ti_count("evenfeed_ingest", task_ids=["wait_for_logs"], states=["up_for_reschedule"])

@@ -1,4 +1,4 @@
-"""The steps of a night, in order: ingest, gate, samples, train, promote, backtest, score, report.
+"""The stages of a night, in order: ingest, quality, training, promotion, publishing, evaluation, report.
 
 Each step is one function of a workspace and a day, which the command line and the DAGs both call.
 """

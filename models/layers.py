@@ -4,9 +4,6 @@ import torch
 from torch import nn
 
 from evenfeed.models.data import UNKNOWN
-from evenfeed.models.kernels.tensors import gather, tensor
-
-__all__ = ["gather", "lookup_table", "tensor"]
 
 
 def lookup_table(count: int, size: int, std: float, sparse: bool = False) -> nn.Embedding:

@@ -22,7 +22,7 @@ class Query:
 
     @property
     def defaults(self) -> Parameters:
-        """A parameter with no default is null, to which the query's comment gives a meaning."""
+        """Read the parameters' defaults. One with none is null, to which the query's comment gives a meaning."""
         return {name: value or None for name, value in re.findall(r"^-- \$(\w+)(?: = (\S+))?:", self.sql, re.MULTILINE)}
 
     @property

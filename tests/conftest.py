@@ -18,6 +18,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the tests that need neither Spark nor Airflow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        items[:] = [one for one in items if "spark" not in one.fixturenames and not one.get_closest_marker("airflow")]
+        spark_jobs.session = lambda _: pytest.fail("A test that starts Spark must use the fixture `spark`")
+
+
 @pytest.fixture
 def workspace(tmp_path):
     """An empty workspace with small models, under a name that wildcards and quoting would get wrong."""

@@ -18,7 +18,7 @@ class Api:
         self._http = httpx.Client(base_url=url, timeout=60, trust_env=False)
 
     def log_in(self) -> bool:
-        """False while the server is still starting."""
+        """Log in, and return False while the server is still starting."""
         try:
             answer = self._http.post("/auth/token", json={"username": USER, "password": self.password})
         except httpx.TransportError:
@@ -33,7 +33,7 @@ class Api:
         return _body(self._http.post(f"/api/v2/{path}", json=fields))
 
     def ensure_pool(self, name: str) -> None:
-        """A pool that exists keeps the size that its operator gave it."""
+        """Create the pool. One that exists keeps the size that its operator gave it."""
         if name not in [pool["name"] for pool in self.get("pools")["pools"]]:
             self.post("pools", name=name, slots=1, description="One slot for each GPU")
 

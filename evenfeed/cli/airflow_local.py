@@ -77,7 +77,7 @@ def free_port(wanted: int) -> int | None:
 
 
 def _is_ready(api: Api, started: datetime) -> bool:
-    """What an earlier start left in the database does not count."""
+    """Tell whether the DAGs and the scheduler are ready. What an earlier start left in the database does not count."""
     for error in api.get("importErrors")["import_errors"]:
         if datetime.fromisoformat(error["timestamp"]) > started:
             raise EvenfeedError(f"{error['filename']} does not load: {error['stack_trace'].strip().splitlines()[-1]}")

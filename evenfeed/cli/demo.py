@@ -95,7 +95,7 @@ def _show_results(workspace: "Workspace", overrides: list[str]) -> None:
 
 
 def _require_simulated(workspace: "Workspace") -> None:
-    """Simulated logs must never mix with a site's own."""
+    """Raise if the workspace has a site's own logs, which simulated ones must never mix with."""
     from evenfeed.jobs.ingest.formats.sources import find
 
     def is_simulated(folder: Path) -> bool:

@@ -85,7 +85,7 @@ class Processes:
 
 @contextmanager
 def supervised(logs: Path, environment: Mapping[str, str]) -> Iterator[Processes]:
-    """Nothing started outlives the block. Inside it, SIGTERM and a closed terminal act as Ctrl-C does."""
+    """Stop all that the block starts when it ends. Inside it, SIGTERM and a closed terminal act as Ctrl-C does."""
     processes = Processes(logs, environment)
     before = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
     for number in _STOP_SIGNALS:

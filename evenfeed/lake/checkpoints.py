@@ -10,7 +10,7 @@ from evenfeed.lake.store import Lake
 
 
 def folder(lake: Lake, network: str, inputs: Mapping[str, Any]) -> Path:
-    """Only a training with the same inputs finds the same folder."""
+    """Name a training's folder, which only a training with the same inputs finds again."""
     return lake.checkpoints / network / files.named_for(inputs)
 
 

@@ -16,7 +16,7 @@ READERS = "readers.safetensors"
 
 
 def erase_reader(lake: Lake, user_id: str) -> list[str]:
-    """Returns the versions that held the reader. Each keeps its name, and is swapped in whole."""
+    """Erase the reader, and return the versions that held them. Each keeps its name, and is swapped in whole."""
     changed = []
     with lake.scratch() as scratch:
         for kind in ("networks", "models"):

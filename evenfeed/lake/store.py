@@ -166,7 +166,7 @@ class Lake:
             yield
 
     def in_use(self, alone: bool = False) -> AbstractContextManager[Any]:
-        """Steps share the lake. Whoever removes data takes it `alone`, so that no step writes that data back."""
+        """Share the lake with other steps. Whoever removes data takes it `alone`, so that none writes it back."""
         return files.shared_lock(self.root / "_locks" / "in-use", alone)
 
     def scratch(self) -> AbstractContextManager[Path]:

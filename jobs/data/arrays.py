@@ -32,12 +32,12 @@ def lengths(lists: Strings) -> np.ndarray:
 
 
 def codes(column: Strings) -> np.ndarray:
-    """Equal values get equal numbers, from 0, in order of first appearance."""
+    """Give equal values equal numbers, from 0, in order of first appearance."""
     return numbers(pc.index_in(column, pc.unique(column))).astype(np.int64)
 
 
 def run_codes(column: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    """As `codes`, with the distinct values. It is far quicker where equal values stand together."""
+    """Number the values as `codes` does, and give the distinct ones. It is quick where equal values stand together."""
     runs = [pc.run_end_encode(chunk) for chunk in column.chunks]
     coded = pc.dictionary_encode(pa.concat_arrays([pa.array([], column.type), *(one.values for one in runs)]))
     sizes = [np.diff(numbers(one.run_ends), prepend=0) for one in runs]
@@ -68,7 +68,7 @@ class Catalogue:
 
     @classmethod
     def of(cls, articles: pa.Table, *needed: Strings) -> "Catalogue":
-        """Only the articles that these columns of ids, or of lists of ids, name."""
+        """Keep only the articles that these columns of ids, or of lists of ids, name."""
         flat = (pc.list_flatten(ids) if pa.types.is_nested(ids.type) else ids for ids in needed)
         named = pa.concat_arrays([pc.unique(ids).cast(pa.string()) for ids in flat])
         return cls(articles.filter(pc.is_in(articles["news_id"], named)))
@@ -135,7 +135,7 @@ class Impressions:
 
     @classmethod
     def blocks(cls, table: pa.Table, catalogue: Catalogue, limit: int) -> Iterator["Impressions"]:
-        """As many at a time as can be ranked together. They share the catalogue, so it is encoded only once."""
+        """Yield as many at a time as can be ranked together. They share the catalogue, so it is encoded once."""
         return (cls._among(table.slice(start, _BLOCK), catalogue, limit) for start in range(0, len(table), _BLOCK))
 
     @classmethod

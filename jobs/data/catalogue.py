@@ -50,5 +50,5 @@ def fingerprint(table: pa.Table) -> str:
 
 
 def fingerprint_by(articles: pa.Table, day: date) -> str:
-    """Of the articles dated by that day, so that a later day's delivery outdates none of its steps."""
+    """Fingerprint the articles dated by that day, so that a later day's delivery outdates none of its steps."""
     return fingerprint(articles.filter(pc.field("dated") <= day))

@@ -33,7 +33,7 @@ def device(workspace: Workspace) -> torch.device:
 
 
 def locate(workspace: Workspace, source: str) -> str:
-    """A relative path is looked for in the workspace first, so that it means the same from any folder."""
+    """Find a model's folder. A relative path is tried in the workspace first, so that it means the same from any folder."""
     places = [workspace.home / Path(source).expanduser(), Path(source).absolute()]
     return next((str(place) for place in places if place.exists()), source)
 
@@ -48,7 +48,7 @@ def texts(workspace: Workspace, catalogue: Catalogue, encoder: Encoder | None) -
 
 @functools.lru_cache(maxsize=1)
 def _loaded(encoder: Encoder, configured: str, on: torch.device) -> LoadedEncoder:
-    """A model names the encoder that it was trained with. A copy that the settings name will do as well."""
+    """Load the encoder that a model was trained with, or a copy of it that the settings name."""
     return LoadedEncoder(encoder.copy_in(configured) or encoder, on)
 
 

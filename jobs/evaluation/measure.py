@@ -22,7 +22,7 @@ def figures(shown: Impressions, scores: np.ndarray, rank: np.ndarray | None = No
 
 
 def of_ranks(ranked: pa.Table) -> Figures:
-    """From `mood` and the lists `rank`, `clicked` and `sentiment`. As in MIND's scorer, ranks have no ties."""
+    """Measure from `mood` and the lists `rank`, `clicked` and `sentiment`. As in MIND's scorer, ranks have no ties."""
     rank, clicked, sentiment = (pc.list_flatten(ranked[name]) for name in ("rank", "clicked", "sentiment"))
     rows = Ragged.from_lengths(numbers(rank), lengths(ranked["rank"]))
     return _figures(rows, -rows.values, numbers(clicked.fill_null(False)), numbers(sentiment), numbers(ranked["mood"]))

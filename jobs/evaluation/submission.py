@@ -31,7 +31,7 @@ def source_of(workspace: Workspace, paths: Sequence[Path]) -> Source:
 
 
 def write(workspace: Workspace, source: Source, ranked: pa.Table, path: Path) -> None:
-    """A name that ends in .zip gets the archive that the leaderboard takes. Any other gets the text."""
+    """Write the leaderboard's text, or the archive that it takes if the name ends in .zip."""
     ranked = ranked.select(["line", "news_id", "rank"]).combine_chunks()
     text = "".join(_lines(source, workspace, ranked))
     with files.replacing(path) as draft:
@@ -51,7 +51,7 @@ def _lines(source: Source, workspace: Workspace, ranked: pa.Table) -> Iterator[s
         if len(lost := lines[stored[places] != lines]):
             raise EvenfeedError(
                 f"Line {lost[0]} of {source} is unusable, or repeats an earlier one. A submission needs a ranking for "
-                "every line, so mend or remove it."
+                "every line, so fix or remove it."
             )
         found, listed = ranked.take(places), pc.split_pattern(rows["candidates"], " ")
         ranks = Ragged.from_lengths(numbers(pc.list_flatten(found["rank"])), lengths(found["rank"]))
@@ -63,7 +63,7 @@ def _lines(source: Source, workspace: Workspace, ranked: pa.Table) -> Iterator[s
 
 
 def _with_repeats(ranks: Ragged, distinct: pa.ChunkedArray, listed: pa.ChunkedArray) -> Ragged:
-    """A candidate that is listed twice takes two places in a row."""
+    """Give a candidate that is listed twice two positions in a row."""
     ids = pc.replace_substring_regex(pc.list_flatten(listed), "-[01]$", "")
     every = Ragged.from_lengths(hashes(ids), lengths(listed))
     known = mix(hashes(pc.list_flatten(distinct)), ranks.rows)

@@ -84,7 +84,7 @@ def _trade(sweeps: Sweeps, figures: Figures, axes: Axes) -> None:
 
 
 def charts(variants: list[Variant], figures: Figures, baseline: str) -> list[tuple[str, Markup | None]]:
-    """Each with its caption."""
+    """Draw the study's charts, each with its caption."""
     found = []
     if single := [one for one in variants if not one.sweep]:
         for caption, metric, gain in (

@@ -62,5 +62,5 @@ def verdict(gain: Estimate, margin: float, seeds: int) -> str:
 
 
 def together(verdicts: Iterable[str]) -> str:
-    """A claim about several pairs holds if all of them do, and fails if any does."""
+    """Join the verdicts of a claim about several pairs. It holds if all do, and fails if any does."""
     return min(verdicts, key=[FAILED, UNCLEAR, HELD].index)

@@ -49,7 +49,7 @@ class Logs:
 
 
 def prepare(workspace: Workspace, paths: Sequence[Path], test_days: int | None) -> Logs:
-    """With no `test_days`, a `dev` folder beside a `train` folder is the test, or else the last day with labels."""
+    """Store and divide the logs. By default a `dev` folder is the test, or else the last day with labels."""
     settings, lake = workspace.settings, workspace.lake
     delivered = list(staging.examine_all(data_files(paths, lake.root), settings))
     shared = ["retractions"] if any(one.kind == "news" for one in delivered) else ["retractions", "article_revisions"]

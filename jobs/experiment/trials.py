@@ -109,7 +109,7 @@ def _once(
 
 
 def _tested(logs: Logs, site: Workspace) -> Impressions:
-    """With as much history as this variant reads."""
+    """Build the test impressions, with as much history as this variant reads."""
     return Impressions.of(logs.tested, logs.articles, site.settings.samples.history)
 
 

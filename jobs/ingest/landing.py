@@ -60,7 +60,7 @@ def morning_after(workspace: Workspace, day: date, hour: int) -> datetime:
 
 
 def is_closed(workspace: Workspace, day: date, waiting_since: datetime, now: datetime) -> bool:
-    """True on the day's marker or at its deadline, once the copies under way have ended."""
+    """Tell whether the day can be read: on its marker or at its deadline, once the copies under way have ended."""
     deadline = morning_after(workspace, day, workspace.settings.airflow.logs_deadline_hour)
     if _marked_ns(workspace, day) is None and now < deadline:
         log.info("Waiting for %s, until %s", workspace.landing / str(day) / MARKER, deadline)
@@ -129,7 +129,7 @@ def _reading_settings(workspace: Workspace) -> str:
 
 
 def _ingest(workspace: Workspace, new: list[Arrival]) -> dict[Arrival, str]:
-    """What is wrong with each file that gave nothing. If the files cannot be stored together, each is tried alone."""
+    """Ingest the files, together or else one at a time, and say what is wrong with each that gave nothing."""
     try:
         receipts = ingest(workspace, [one.path for one in new])
     except EvenfeedError as error:

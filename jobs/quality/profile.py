@@ -65,7 +65,7 @@ _STILL_UNREAD = """
 
 
 def own_figures(workspace: Workspace, day: date) -> Profile:
-    """What the day's logs say by themselves. A figure is None where there is nothing to compute it from."""
+    """Measure the day's logs by themselves. A figure is None where there is nothing to compute it from."""
     lake = workspace.lake
     articles = select(
         _ARTICLES, exposures=lake.dataset("exposures", [day]), articles=catalogue.articles(workspace, day)

@@ -46,5 +46,5 @@ def latest(lake: Lake, version: str, night: date) -> Curve:
 
 
 def strength_of(lake: Lake, champion: str | None, night: date, budget: float) -> float:
-    """What the budget buys on the champion's latest curve. With no champion, nothing is balanced."""
+    """Find the strength that the budget buys on the champion's curve. With no champion, nothing is balanced."""
     return strength(latest(lake, champion, night), budget) if champion else 0.0

@@ -70,7 +70,7 @@ def fallback_list(lake: Lake, night: date, length: int) -> pa.Table:
 
 
 def staleness(workspace: Workspace, night: date) -> str | None:
-    """What is wrong, if no article of that night's published pool is as recent as `lists.pool_hours`."""
+    """Say what is wrong, if no article of that night's published pool is as recent as `lists.pool_hours`."""
     newest = pc.max(workspace.lake.read("pool", [night], ["entered_at"])["entered_at"]).as_py()
     hours = workspace.settings.lists.pool_hours
     if newest is None or newest >= workspace.end_of(night) - timedelta(hours=hours):

@@ -1,4 +1,4 @@
-"""When each article entered the pool. With no `published_at`, its first showing, reading or delivery has to tell."""
+"""When each article entered the pool. With no `published_at`, that is when it was first shown, read or delivered."""
 
 from datetime import date
 

@@ -20,7 +20,7 @@ from torch.nn import functional as F
 from evenfeed.jobs.data.arrays import Catalogue, Impressions, codes, numbers
 from evenfeed.jobs.ranking import popularity
 from evenfeed.models.data import Readers
-from evenfeed.models.layers import gather, tensor
+from evenfeed.models.kernels.tensors import gather, tensor
 from evenfeed.models.model import Model, Texts
 from evenfeed.models.network import pair_products
 from evenfeed.models.ragged import Ragged

@@ -8,7 +8,7 @@ from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
 from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.data.results import DIVERSITY, SCORE
 from evenfeed.jobs.quality import gate
-from evenfeed.models.tone import GRIM
+from evenfeed.models.tone import STRONGLY_NEGATIVE
 from evenfeed.sql.engine import select, select_by_reader
 
 _BOTH_ORDERS = """
@@ -30,7 +30,7 @@ _EACH_LIST = f"""
             favg(sentiment) AS tone,
             stddev_pop(sentiment) AS tone_spread,
             avg((coalesce(sentiment, 0) = 0)::INT) AS toneless_share,
-            avg((coalesce(sentiment, 0) <= {GRIM})::INT) AS grim_share,
+            avg((coalesce(sentiment, 0) <= {STRONGLY_NEGATIVE})::INT) AS grim_share,
             avg((rank_before > $k)::INT) AS replaced_share,
             avg(epoch($midnight) - epoch(entered_at)) / 3600 AS age_hours,
             count(again) / count(*) AS overlap,

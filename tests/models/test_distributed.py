@@ -49,7 +49,7 @@ def test_two_processes_reach_the_weights_of_one(tmp_path):
 
 def test_the_train_command_saves_each_network_once(copy):
     def cards():
-        return [copy.networks.card(trained(copy, DAYS[1], name)) for name in copy.settings.train.models]
+        return [copy.networks.card(trained(copy.lake, DAYS[1], name)) for name in copy.settings.train.models]
 
     alone = cards()
     records = copy.lake.read("steps", [DAYS[1]]).to_pylist()

@@ -5,7 +5,7 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,7 +21,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from evenfeed.jobs.data import titles
 from evenfeed.jobs.data.arrays import Catalogue
-from evenfeed.jobs.ranking.relevance import Ranker
+from evenfeed.jobs.ranking.policy import Policy
+from evenfeed.jobs.ranking.relevance import Blend
 from evenfeed.lake.schemas import TABLES
 from evenfeed.lake.vectors import TitleVectors
 from evenfeed.models.config import NrmsConfig
@@ -315,9 +316,10 @@ def test_each_network_of_a_version_reads_the_vectors_of_its_own_encoder(workspac
     encoders = {"bare": saved_with_weights_digest(folder), "whole": Encoder.named(str(folder))}
     texts = {name: titles.texts(workspace, known, encoder) for name, encoder in encoders.items()}
     networks = {name: Model.create("nrms", NrmsConfig(), encoders[name], texts[name], []) for name in encoders}
-    primed = Ranker(networks, {}, {}).prime(workspace, known, DAYS[0], workspace.lake.read("popularity", []))
+    policy = replace(Policy.as_of(workspace, workspace.end_of(DAYS[0]), None), blend=Blend(networks, {}, {}))
+    encoded = policy.with_articles(workspace, known).encoded
     for name, model in networks.items():
-        assert primed.articles[name].equal(model.network.article_vectors(model.articles(texts[name])))
+        assert encoded.articles[name].equal(model.network.article_vectors(model.articles(texts[name])))
 
 
 def test_a_token_table_and_its_tokenizer_come_from_one_revision(tmp_path, hub):

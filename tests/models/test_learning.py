@@ -13,7 +13,7 @@ from evenfeed.jobs.data.arrays import Impressions
 from evenfeed.jobs.evaluation import measure
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.quality import gate
-from evenfeed.jobs.ranking import pool
+from evenfeed.jobs.ranking import popularity
 from evenfeed.jobs.simulate import simulate
 from evenfeed.jobs.training.one_network import prepare, slates
 from evenfeed.jobs.training.samples import build_samples
@@ -50,7 +50,7 @@ def study(tmp_path_factory, spark):
 
     def figures(name, *overrides, ids=True):
         if name == "popular":
-            rates = pool.rates(pool.popularity(site, days[-1]), shown.catalogue.table["news_id"])
+            rates = popularity.rates(popularity.of_night(site.lake, days[-1], 3), shown.catalogue.table["news_id"])
             return measure.figures(shown, rates[shown.candidates.values])
         model = trained(name, *overrides)
         asked = slates(site, model, shown)

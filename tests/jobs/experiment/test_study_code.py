@@ -69,10 +69,10 @@ def test_an_edit_reaches_the_rankers_that_run_that_code_and_no_others(source):
         "mine/parts.py": {"mine"},
         "evenfeed/models/sentirec.py": {"nrms", "served"},
         "evenfeed/models/lstur.py": {"mine", "gru", "served"},
-        "evenfeed/models/attention.py": {"mine", "nrms", "gru", "served"},
-        "evenfeed/models/trainer.py": {"mine", "nrms", "gru", "served"},
-        "evenfeed/jobs/samples.py": {"mine", "nrms", "gru", "served"},
-        "evenfeed/jobs/ingest/sentiment.py": {"mine", "nrms", "gru", "served"},
+        "evenfeed/models/kernels/attention.py": {"mine", "nrms", "gru", "served"},
+        "evenfeed/models/gradient_steps.py": {"mine", "nrms", "gru", "served"},
+        "evenfeed/jobs/training/samples.py": {"mine", "nrms", "gru", "served"},
+        "evenfeed/jobs/ingest/parse/sentiment.py": {"mine", "nrms", "gru", "served"},
         "evenfeed/jobs/experiment/charts.py": set(),
     }
     steps = [(path, "\nEDITED = 1\n") for path in edits] + [("mine/parts.py", "\n# Only a comment\n")]
@@ -94,6 +94,6 @@ def test_a_study_trains_again_after_an_edit_to_a_users_model_or_to_sampling(sour
     assert "Training Mine" in first.stderr and "Training Mine" not in again.stderr and again.stdout == first.stdout
     append(source / "mine/parts.py", "SCALE = -3\n")
     assert study().stdout != first.stdout
-    append(source / "evenfeed/jobs/samples.py", "EDITED = 1\n")
+    append(source / "evenfeed/jobs/training/samples.py", "EDITED = 1\n")
     assert "Training Mine" in study().stderr
     assert len(list(tmp_path.glob("site/lake/experiments/*/samples"))) == 2
