@@ -90,7 +90,7 @@ TABLES: dict[str, Table] = {
     ),
     "retractions": _whole(delivery=TEXT, source=TEXT, made_at=TIME),
     "forgotten": _whole(user_sha256=TEXT, made_at=TIME),
-    "landed": _whole(path=TEXT, bytes=COUNT, modified_ns=COUNT, error=TEXT, day=DATE, settings=TEXT, sequence=COUNT),
+    "landed": _whole(path=TEXT, bytes=COUNT, modified_ns=COUNT, error=TEXT, night=DATE, settings=TEXT, sequence=COUNT),
     "rejects": _whole(source=TEXT, line=COUNT, reason=TEXT, text=TEXT, delivery=TEXT),
     "article_revisions": _whole(**_ARTICLE, dated=DATE, sequence=COUNT, line=COUNT, confirmed_by=IDS),
     "articles": _whole(**_ARTICLE, first_seen_at=TIME),

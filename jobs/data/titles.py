@@ -33,7 +33,7 @@ def device(workspace: Workspace) -> torch.device:
 
 
 def locate(workspace: Workspace, source: str) -> str:
-    """Find a model's folder. A relative path is tried in the workspace first, so that it means the same from any folder."""
+    """Find a model's folder. A relative path is tried in the workspace first, so it means the same anywhere."""
     places = [workspace.home / Path(source).expanduser(), Path(source).absolute()]
     return next((str(place) for place in places if place.exists()), source)
 

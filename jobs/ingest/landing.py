@@ -109,7 +109,7 @@ def take(workspace: Workspace, day: date, now: datetime) -> list[str]:
         }
         rows = [
             dict(zip(("path", "bytes", "modified_ns"), one.identity, strict=True))
-            | {"error": errors.get(one), "day": one.day or day, **read_with}
+            | {"error": errors.get(one), "night": one.day or day, **read_with}
             for one in new
         ]
         # Under a name that is reused every day, the next day's file must not erase the record of a failure.
@@ -118,7 +118,7 @@ def take(workspace: Workspace, day: date, now: datetime) -> list[str]:
             row
             for row in lake.read("landed").to_pylist()
             if not (again := latest.get(row["path"]))
-            or (row["error"] and row["day"] != again["day"] and row["modified_ns"] != again["modified_ns"])
+            or (row["error"] and row["night"] != again["night"] and row["modified_ns"] != again["modified_ns"])
         ]
         lake.write("landed", earlier + rows)
     return list(errors.values())

@@ -59,7 +59,7 @@ _STILL_UNREAD = """
     SELECT path FROM failed WHERE NOT EXISTS (
         SELECT delivery FROM deliveries
         WHERE starts_with(source, path) AND deliveries.sequence > coalesce(failed.sequence, 0) GROUP BY delivery
-        HAVING sum(lines - rejected) FILTER (deliveries.day = failed.day OR kind = 'news') > sum(lines - rejected) / 2
+        HAVING sum(lines - rejected) FILTER (day = night OR kind = 'news') > sum(lines - rejected) / 2
     ) ORDER BY path
 """
 
@@ -83,7 +83,7 @@ def own_figures(workspace: Workspace, day: date) -> Profile:
 
 def unreadable_files(lake: Lake, day: date) -> list[str]:
     """Find the day's files that a night could not read, that still lie in `landing/`, and that no ingest has stored."""
-    failed = lake.read("landed").filter((pc.field("day") == day) & pc.field("error").is_valid())
+    failed = lake.read("landed").filter((pc.field("night") == day) & pc.field("error").is_valid())
     paths = select(_STILL_UNREAD, failed=failed, deliveries=lake.read("deliveries"))[0] if len(failed) else []
     return [path for path in map(str, paths) if Path(path).exists()]
 

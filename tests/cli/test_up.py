@@ -21,6 +21,8 @@ from evenfeed.cli.airflow_api import DAGS, USER
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.publishing import export
 
+pytestmark = pytest.mark.airflow
+
 
 @contextmanager
 def logged_in(api):

@@ -13,6 +13,8 @@ from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.quality import gate
 
+pytestmark = pytest.mark.airflow
+
 TRAINING = ["train_sentirec", "train_lstur-ini"]
 
 

@@ -15,6 +15,8 @@ from evenfeed.jobs.ingest import landing
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.quality import gate, profile
 
+pytestmark = pytest.mark.airflow
+
 LAST, NEXT = DAYS[2], DAYS[3]
 
 

@@ -167,7 +167,7 @@ def test_a_day_that_was_lost_comes_back_from_its_files(site, spark):
 
 
 @pytest.mark.parametrize("name", ["lstur-ini/weights.safetensors", "card.json"])
-def test_a_damaged_model_file_is_named_and_the_lists_stay(site, name):
+def test_a_damaged_model_file_is_named_and_the_lists_stay(site, name, spark):
     path = site.registry.folder(site.registry.champion(LAST)) / name
     path.write_bytes(path.read_bytes()[:100])
     before = contents(site.home), export.current(site)

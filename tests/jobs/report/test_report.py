@@ -72,7 +72,7 @@ def test_the_first_screen_says_why_the_model_is_not_new(copy, outcome, words):
     assert words in night.review(copy, DAYS[2]).read_text()
 
 
-def test_a_night_with_no_lists_says_so(workspace, logs):
+def test_a_night_with_no_lists_says_so(workspace, logs, spark):
     for command in (["ingest", logs / str(DAYS[0])], ["check"], ["report"]):
         assert cli(*command, "--home", workspace.home, *FLAGS).code == 0
     assert "still has the lists of an earlier night" in (workspace.reports / f"{DAYS[0]}.html").read_text()

@@ -204,14 +204,14 @@ def test_a_missing_and_a_corrupt_day_are_blocked_and_the_champion_still_writes_l
     assert "blocked" in (copy.reports / f"{DAYS[4]}.html").read_text()
 
 
-def test_when_training_fails_the_night_still_has_popular_lists(workspace, logs):
+def test_when_training_fails_the_night_still_has_popular_lists(workspace, logs, spark):
     result = cli("run", logs / str(DAYS[0]), "--home", workspace.home, *FLAGS, "--set", "train.word_vectors=absent.txt")
     assert result.code == 1
     assert "absent.txt" in result.err
     assert rows(workspace, "SELECT DISTINCT model_version FROM recommendations") == [("fallback",)]
 
 
-def test_a_stray_old_line_stops_nothing_and_a_mended_day_is_trained_on(workspace, logs, tmp_path):
+def test_a_stray_old_line_stops_nothing_and_a_mended_day_is_trained_on(workspace, logs, tmp_path, spark):
     flags = ["--home", workspace.home, *FLAGS, "--set", "lists.active_days=1", "--set", "train.models=sentirec"]
     lines = (logs / str(DAYS[1]) / "behaviors.tsv").read_text().splitlines()
     early = write(tmp_path / "early.tsv", [*lines[:20], (9, "U1", "2/13/2025 1:00:00 PM", "", "X1-1 X2-0")])
@@ -277,7 +277,7 @@ def test_recommend_shows_history_and_list_as_text(site):
     assert "any new reader" in stranger.out
 
 
-def test_the_manuals_two_csv_files_reach_a_list(workspace, tmp_path):
+def test_the_manuals_two_csv_files_reach_a_list(workspace, tmp_path, spark):
     manual = (Path(__file__).parents[3] / "docs/input.md").read_text(encoding="utf-8")
     texts = re.findall(r"```csv\n(.*?)```", manual, re.DOTALL)
     files = [
