@@ -12,6 +12,8 @@ from evenfeed.lake.store import Lake
 # An id may hold one of these marks itself, so a text is cut at ever more of them.
 _CUTS = (r"\t", r'[\t"]', r'[\t",;|]', r'[\s",;|]', r"""[\s",;|':={}\[\]]""", r"[^\w@.-]")
 
+FORGOTTEN = "the reader has been forgotten"
+"""The reason with which such a reader's lines are rejected."""
 CLICK_MARK = "'click:' || sha256(concat_ws(chr(9), impression_id, epoch_us(time), news_id))"
 """DuckDB's expression for the mark of one click."""
 

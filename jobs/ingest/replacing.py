@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow.dataset as ds
 
@@ -20,10 +19,8 @@ from evenfeed.jobs.ingest.formats.day_paths import path_day
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.merge.database import Database
 from evenfeed.jobs.ingest.merge.ledger import Row
+from evenfeed.jobs.ingest.parse.parsed_files import Parsed
 from evenfeed.lake.schemas import ANONYMOUS
-
-if TYPE_CHECKING:
-    from evenfeed.jobs.ingest.parse.spark_jobs import Parsed
 
 # A day's file may be cut in another time zone, be named for the morning after, and hold some stray lines.
 _NEAR_SHARE = 0.8
@@ -52,7 +49,7 @@ def decide(
     changes: list[Change],
     known: list[Row],
     new: list[Delivery],
-    parsed: dict[str, "Parsed"],
+    parsed: dict[str, Parsed],
 ) -> Outcome:
     """`known` are the rows of `deliveries`, with those of this ingest's copies."""
     outcome = Outcome()
@@ -112,7 +109,7 @@ class _Logs:
     """The days and the impressions of each delivery, whether it is stored or has just been parsed."""
 
     def __init__(
-        self, workspace: Workspace, db: Database, known: list[Row], new: list[Delivery], parsed: dict[str, "Parsed"]
+        self, workspace: Workspace, db: Database, known: list[Row], new: list[Delivery], parsed: dict[str, Parsed]
     ) -> None:
         self._db, self._home, self._parsed = db, workspace.home, parsed
         self._new = {one.id for one in new}

@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -19,14 +18,12 @@ from evenfeed.jobs.ingest.merge.ledger import NO_LINES, Ledger, Row
 from evenfeed.jobs.ingest.merge.store_articles import retract_articles, store_articles
 from evenfeed.jobs.ingest.merge.store_logs import store_logs
 from evenfeed.jobs.ingest.merge.store_rejects import first_reject, store_rejects
+from evenfeed.jobs.ingest.parse.parsed_files import Parsed
 from evenfeed.jobs.runtime import progress
 from evenfeed.lake.draft import drafting
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import COUNT, TEXT
 from evenfeed.lake.store import Lake
-
-if TYPE_CHECKING:
-    from evenfeed.jobs.ingest.parse.spark_jobs import Parsed
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +141,7 @@ def _require_open(workspace: Workspace, gone: list[Row]) -> None:
             )
 
 
-def _parse(workspace: Workspace, new: list[Delivery], scratch: Path) -> dict[str, "Parsed"]:
+def _parse(workspace: Workspace, new: list[Delivery], scratch: Path) -> dict[str, Parsed]:
     parsed = {}
     for family in staging.COLUMNS:
         if files := [one for one in new if staging.family(one.kind) == family]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from evenfeed.jobs.simulate.catalogue import make_catalogue
 from evenfeed.jobs.simulate.histories import make_histories
-from evenfeed.jobs.simulate.pages import MIN_CANDIDATES, draw_pages, draw_seconds
+from evenfeed.jobs.simulate.impressions import MIN_CANDIDATES, draw_pages, draw_seconds
 from evenfeed.jobs.simulate.readers import make_readers, plan_visits
 from evenfeed.jobs.simulate.tsv import BehaviorLines, news_lines
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenfeed.jobs.simulate.catalogue import Catalogue
-from evenfeed.jobs.simulate.pages import Pages
+from evenfeed.jobs.simulate.impressions import Pages
 from evenfeed.jobs.simulate.topics import SUBTOPICS
 from evenfeed.models.ragged import Ragged
 

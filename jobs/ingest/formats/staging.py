@@ -77,6 +77,12 @@ def schema(name: str) -> pa.Schema:
     return pa.schema({"line": pa.int64(), **dict.fromkeys(["fault", "text", *COLUMNS[name]], pa.string())})
 
 
+def staged_path(scratch: Path, delivery: Delivery) -> Path:
+    """What holds for a whole file is in the names of its folders, which Spark reads as columns."""
+    facts = f"delivery={delivery.id}/kind={delivery.kind}/day_first={str(bool(delivery.day_first)).lower()}"
+    return scratch / "staged" / family(delivery.kind) / facts / "rows.parquet"
+
+
 def open_rows(source: Source, settings: Settings) -> tuple[Layout, Iterator[pa.Table]]:
     """The file's layout, and its rows with each value trimmed and on one line."""
     layout = _READERS.get(source.suffix, text_files.read)(source, settings)

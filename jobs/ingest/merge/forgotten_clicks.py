@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from evenfeed.jobs.data import forgotten_ids
 from evenfeed.jobs.ingest.merge.database import Database
-from evenfeed.jobs.ingest.merge.ledger import FORGOTTEN, Ledger
+from evenfeed.jobs.ingest.merge.ledger import Ledger
 
 _REFUSED_IMPRESSIONS = f"""
     SELECT DISTINCT {forgotten_ids.impression_mark("parsed.day")} AS mark
@@ -40,11 +40,15 @@ def refuse(db: Database, ledger: Ledger, named_days: pa.Table, days: Iterable[da
     """Refuse such clicks among the table `parsed`. `days` are those on which their impressions may lie."""
     if not forgotten_ids.digests(db.lake):
         return
-    refused = db.select(_REFUSED_IMPRESSIONS, refused=ledger.refused, erased=FORGOTTEN)["mark"].to_pylist()
+    refused = db.select(_REFUSED_IMPRESSIONS, refused=ledger.refused, erased=forgotten_ids.FORGOTTEN)[
+        "mark"
+    ].to_pylist()
     if found := [*forgotten_ids.marks(db.lake), *refused]:
         marks, days = pa.table({"mark": found}), sorted(days)
         stored = db.lake.dataset("events", days)
-        theirs = db.select(_THEIRS, marks=marks, stored=stored, named_days=named_days, days=days, erased=FORGOTTEN)
+        theirs = db.select(
+            _THEIRS, marks=marks, stored=stored, named_days=named_days, days=days, erased=forgotten_ids.FORGOTTEN
+        )
         # This reason goes before any other, since it keeps the line's text out of `rejects`.
         ledger.refused = ledger.refused.join(theirs, ["delivery", "line"], join_type="left anti")
         ledger.refuse(theirs)

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from evenfeed.jobs.data.forgotten_ids import FORGOTTEN
 from evenfeed.jobs.ingest.formats import staging
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.lake.schemas import COUNT, DATE, TEXT
@@ -15,7 +16,6 @@ Row = dict[str, Any]
 
 NO_LINES: Row = {"day": None} | dict.fromkeys(("lines", "stored", "duplicates", "repeats", "rejected", "forgotten"), 0)
 """The day and the counts in a row of `deliveries` that only records a further path of the same content."""
-FORGOTTEN = "the reader has been forgotten"
 REFUSALS = pa.schema({"delivery": TEXT, "line": COUNT, "day": DATE, "reason": TEXT})
 """A null reason stands for the fault that the line was staged with."""
 

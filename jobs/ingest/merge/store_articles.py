@@ -3,7 +3,6 @@
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -13,10 +12,8 @@ from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.merge import revisions
 from evenfeed.jobs.ingest.merge.database import Database
 from evenfeed.jobs.ingest.merge.ledger import Ledger, Row
+from evenfeed.jobs.ingest.parse.parsed_files import Parsed
 from evenfeed.lake.schemas import COUNT, DATE, TEXT
-
-if TYPE_CHECKING:
-    from evenfeed.jobs.ingest.parse.spark_jobs import Parsed
 
 _UNSCORED = """
     SELECT delivery, count(*) AS titles, count_if(sentiment IS NULL) AS unscored FROM revisions
@@ -35,7 +32,7 @@ def _revision_date(workspace: Workspace, news: Delivery, new: list[Delivery], le
 def retract_articles(
     workspace: Workspace,
     db: Database,
-    parsed: dict[str, "Parsed"],
+    parsed: dict[str, Parsed],
     withdrawn: list[Row],
     replaced: list[Row],
     asked: bool,
@@ -56,7 +53,7 @@ def store_articles(
     db: Database,
     ledger: Ledger,
     new: list[Delivery],
-    parsed: dict[str, "Parsed"],
+    parsed: dict[str, Parsed],
     sequence: dict[str, int],
     scratch: Path,
 ) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import date
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -13,10 +12,8 @@ from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.merge import assembly, events, exposures, mind_lines
 from evenfeed.jobs.ingest.merge.database import Database
 from evenfeed.jobs.ingest.merge.ledger import Ledger, Row
+from evenfeed.jobs.ingest.parse.parsed_files import Parsed
 from evenfeed.lake.schemas import DATE, TEXT
-
-if TYPE_CHECKING:
-    from evenfeed.jobs.ingest.parse.spark_jobs import Parsed
 
 
 def _days(rows: Sequence[Row], family: str) -> set[date]:
@@ -32,7 +29,7 @@ def store_logs(
     db: Database,
     ledger: Ledger,
     new: list[Delivery],
-    parsed: dict[str, "Parsed"],
+    parsed: dict[str, Parsed],
     gone: list[Row],
 ) -> list[str]:
     """Returns what the user should be told. `gone` are the rows of `deliveries` being retracted."""

@@ -8,7 +8,7 @@ from evenfeed.jobs.data import forgotten_ids
 from evenfeed.jobs.ingest.formats import staging
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.merge.database import Database
-from evenfeed.jobs.ingest.merge.ledger import FORGOTTEN, Ledger
+from evenfeed.jobs.ingest.merge.ledger import Ledger
 from evenfeed.lake.store import Lake
 from evenfeed.sql.engine import select
 
@@ -19,8 +19,6 @@ def store_rejects(db: Database, ledger: Ledger, new: list[Delivery], scratch: Pa
         db.write("rejects", None, "FROM kept WHERE delivery NOT IN (FROM retracted)", kept=lake.dataset("rejects"))
     refused = set(ledger.refused["delivery"].unique().to_pylist())
     for one in (one for one in new if one.id in refused):
-        from evenfeed.jobs.ingest.parse.spark_jobs import staged_path
-
         columns = ", ".join(f'"{name}"' for name in staging.COLUMNS[staging.family(one.kind)])
         query = f"""
             SELECT $source AS source, line, coalesce(reason, fault) AS reason, delivery,
@@ -34,10 +32,10 @@ def store_rejects(db: Database, ledger: Ledger, new: list[Delivery], scratch: Pa
             query,
             append=True,
             refused=ledger.refused,
-            staged=ds.dataset(staged_path(scratch, one)),
+            staged=ds.dataset(staging.staged_path(scratch, one)),
             source=str(one.source),
             id=one.id,
-            erased=FORGOTTEN,
+            erased=forgotten_ids.FORGOTTEN,
             digests=forgotten_ids.digests(lake),
         )
 

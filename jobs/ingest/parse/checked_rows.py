@@ -11,8 +11,8 @@ from functools import partial
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from evenfeed.jobs.data.forgotten_ids import FORGOTTEN
 from evenfeed.jobs.ingest.formats import limits
-from evenfeed.jobs.ingest.merge.ledger import FORGOTTEN
 from evenfeed.jobs.ingest.parse import id_lists, times, zones
 from evenfeed.lake.schemas import ANONYMOUS, FALLBACK_KEY
 

@@ -1,7 +1,6 @@
 """Running Spark over the staged files. Its results go to a scratch folder, where `store` merges them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from evenfeed.jobs.data import forgotten_ids
 from evenfeed.jobs.ingest.formats import staging
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.parse import checked_rows
+from evenfeed.jobs.ingest.parse.parsed_files import Parsed
 from evenfeed.jobs.ingest.parse.sentiment import score_titles
 from evenfeed.jobs.runtime import spark, worker_files
 from evenfeed.lake.schemas import DATE, FLAG, IDS, NUMBER, RANK, TEXT
@@ -26,25 +26,12 @@ _FUSING = "spark.sql.codegen.wholeStage"
 _TITLES_A_TASK = 5000
 
 
-@dataclass(frozen=True)
-class Parsed:
-    folder: Path
-    rows: ds.Dataset
-    reasons: list[str | None]
-
-
-def staged_path(scratch: Path, delivery: Delivery) -> Path:
-    """What holds for a whole file is in the names of its folders, which Spark reads as columns."""
-    facts = f"delivery={delivery.id}/kind={delivery.kind}/day_first={str(bool(delivery.day_first)).lower()}"
-    return scratch / "staged" / staging.family(delivery.kind) / facts / "rows.parquet"
-
-
 def parse_family(workspace: Workspace, family: str, deliveries: Sequence[Delivery], scratch: Path) -> Parsed:
     """Parse these files, and write their rows into a folder for each `reason` and `day`."""
     for delivery in deliveries:
         assert delivery.staged
-        staged_path(scratch, delivery).parent.mkdir(parents=True)
-        delivery.staged.rename(staged_path(scratch, delivery))
+        staging.staged_path(scratch, delivery).parent.mkdir(parents=True)
+        delivery.staged.rename(staging.staged_path(scratch, delivery))
     schema = pa.unify_schemas([staging.schema(family), pa.schema({"delivery": TEXT, "kind": TEXT, "day_first": FLAG})])
     lake = workspace.lake
     rules = checked_rows.Rules(workspace.settings.timezone, lake.open_from, tuple(forgotten_ids.digests(lake)))
