@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evenfeed.jobs.config.settings import Settings
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import forgotten_ids
 from evenfeed.jobs.ingest.formats import sources, staging
@@ -47,20 +48,23 @@ def forget(workspace: Workspace, user_id: str) -> Forgetting:
         forgotten_ids.add(lake, [forgotten_ids.digest(user_id)])
         remove_example(workspace, user_id)
         # Only the reader's impressions lead to these clicks, so the clicks go before them.
-        clicks = unnamed_clicks.find(workspace, user_id)
+        clicks = unnamed_clicks.find(lake, workspace.home, user_id)
         forgotten_ids.add(lake, clicks.marks)
         removed = _remove_clicks(lake, clicks)
         deliveries = {key for found in (clicks.events, clicks.rejects) for key in found["delivery"].to_pylist()}
         removed.update({table: _remove(lake, table, user_id, deliveries) for table in TABLES})
         rows = {table: removed[table] for table in TABLES if removed[table]}
-        _renew_export(workspace)
+        # The current lists are written again from the lake. Earlier ones and any half-written file are deleted.
+        export.export(workspace)
+        export.delete_files(workspace, keep={(export.current(workspace) or {}).get("file")})
         for working in (lake.checkpoints, lake.experiments):
             lake.replace_folder(working, None)
         try:
             versions = erase_reader(lake, user_id)
         finally:
             lake.sweep(at_once=True)
-    return Forgetting(rows, versions, _holders(workspace, user_id, deliveries, clicks.impression_ids))
+    holders = _holders(lake, workspace.landing, workspace.settings, user_id, deliveries, clicks.impression_ids)
+    return Forgetting(rows, versions, holders)
 
 
 def _mentions(texts: pa.Array | pa.ChunkedArray, user_id: str) -> pa.Array:
@@ -78,14 +82,10 @@ def _remove_clicks(lake: Lake, clicks: UnnamedClicks) -> Counter[str]:
         )
         return pc.is_in(lines, theirs.combine_chunks())
 
-    def blanked(rows: pa.RecordBatch) -> pa.RecordBatch:
-        texts = pc.if_else(among(rows, clicks.rejects), None, rows["text"])
-        return rows.set_column(rows.schema.get_field_index("text"), "text", texts)
-
     for day in clicks.events["day"].unique().to_pylist():
         lake.amend("events", day, lambda rows: rows.filter(pc.invert(among(rows, clicks.events))))
     if len(clicks.rejects):
-        lake.amend("rejects", None, blanked)
+        lake.amend("rejects", None, lambda rows: _blanked(rows, "text", among(rows, clicks.rejects)))
     return Counter(events=len(clicks.events), rejects=len(clicks.rejects))
 
 
@@ -112,38 +112,36 @@ def _remove(lake: Lake, table: str, user_id: str, deliveries: set[str]) -> int:
 
 
 def _without(column: str, user_id: str, rows: pa.RecordBatch) -> pa.RecordBatch:
-    """A rejected line loses only its text, so that the counts still add up."""
+    """Drop the reader's rows. A rejected line loses only its text, so that the counts still add up."""
     if column == "user_id":
         return rows.filter(pc.not_equal(rows[column], user_id).fill_null(True))
-    blanked = pc.if_else(_mentions(rows[column], user_id), None, rows[column])
-    return rows.set_column(rows.schema.get_field_index(column), column, blanked)
+    return _blanked(rows, column, _mentions(rows[column], user_id))
 
 
-def _renew_export(workspace: Workspace) -> None:
-    """Write the current lists again from the lake, and delete the earlier ones and any half-written file."""
-    export.export(workspace)
-    export.delete_files(workspace, keep={(export.current(workspace) or {}).get("file")})
+def _blanked(rows: pa.RecordBatch, column: str, where: pa.Array) -> pa.RecordBatch:
+    return rows.set_column(rows.schema.get_field_index(column), column, pc.if_else(where, None, rows[column]))
 
 
-def _holders(workspace: Workspace, user_id: str, deliveries: set[str], impression_ids: pa.Array) -> dict[str, str]:
-    """Read every file that was ever delivered or now lies in `landing/`. They are the site's, and are not changed."""
-    lake, found = workspace.lake, {}
+def _holders(
+    lake: Lake, landing: Path, settings: Settings, user_id: str, deliveries: set[str], impression_ids: pa.Array
+) -> dict[str, str]:
+    """Name the delivered or landed files that hold the reader or may. They are the site's, and are not changed."""
     rows = lake.read("deliveries").to_pylist() + lake.read("retractions").to_pylist()
     known = {row["source"] for row in rows if row.get("kind") != "news"}
     brought = {row["source"] for row in rows if row["delivery"] in deliveries}
     paths = set(map(sources.file_of, known))
-    landed = {path for path in workspace.landing.rglob("*") if path.is_file() and sources.is_data(Path(path.name))}
-    present = set()
+    landed = {path for path in landing.rglob("*") if path.is_file() and sources.is_data(Path(path.name))}
+    present, found = set(), {}
     for path in sorted(path for path in paths | landed if path):
         try:
             for source in sources.find([path]):
                 present.add(str(source))
-                if _holds(source, workspace, user_id):
+                if _holds(source, settings, user_id):
                     found[str(source)] = "holds the reader"
                 # Ids may be reused, so only the stored rows show whose clicks they are.
-                elif str(source) in brought and _has_clicks(source, workspace, impression_ids):
+                elif str(source) in brought and _has_clicks(source, settings, impression_ids):
                     found[str(source)] = "holds the reader's clicks, by impression id"
-                elif str(source) not in known and _has_clicks(source, workspace, impression_ids):
+                elif str(source) not in known and _has_clicks(source, settings, impression_ids):
                     found[str(source)] = "may hold the reader's clicks, by impression id"
         except (EvenfeedError, OSError):
             found[str(Source(path))] = "could not be read, and may hold the reader"
@@ -151,8 +149,8 @@ def _holders(workspace: Workspace, user_id: str, deliveries: set[str], impressio
     return dict.fromkeys(sorted(moved), "held the reader, and is no longer there") | found
 
 
-def _holds(source: Source, workspace: Workspace, user_id: str) -> bool:
-    layout, batches = staging.open_rows(source, workspace.settings)
+def _holds(source: Source, settings: Settings, user_id: str) -> bool:
+    layout, batches = staging.open_rows(source, settings)
     return layout.kind != "news" and any(
         ("user_id" in rows.column_names and pc.any(pc.equal(rows["user_id"], user_id)).as_py())
         or (rows["text"].null_count < len(rows) and pc.any(_mentions(rows["text"].drop_null(), user_id)).as_py())
@@ -160,9 +158,9 @@ def _holds(source: Source, workspace: Workspace, user_id: str) -> bool:
     )
 
 
-def _has_clicks(source: Source, workspace: Workspace, impression_ids: pa.Array) -> bool:
+def _has_clicks(source: Source, settings: Settings, impression_ids: pa.Array) -> bool:
     """Whether a click in the file names no reader, and has one of these impression ids or cannot be read."""
-    layout, batches = staging.open_rows(source, workspace.settings)
+    layout, batches = staging.open_rows(source, settings)
     if layout.kind != "clicks" or "impression_id" not in layout.places:
         return False
     theirs = pc.field("impression_id").isin(impression_ids) | pc.field("fault").is_valid()

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.config.settings import Settings
+from evenfeed.jobs.config.workspace import ONE_DAY
 from evenfeed.jobs.ingest.formats import sources, staging
 from evenfeed.jobs.ingest.formats.day_paths import path_day
 from evenfeed.jobs.ingest.formats.staging import Delivery
-from evenfeed.jobs.ingest.merge.ledger import NO_LINES, Row
+from evenfeed.jobs.ingest.merge.ledger import NO_LINES, Row, has_usable_lines
 from evenfeed.lake.errors import EvenfeedError
 
-_SHOWINGS = {"events", "behaviors"}
+_IMPRESSION_KINDS = {"events", "behaviors"}
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,12 @@ class Change:
     """True if the file replaces it whatever their rows say."""
 
 
-def find(workspace: Workspace, before: list[Row], files: Sequence[Delivery], asked: bool) -> list[Change]:
+def find(home: Path, before: list[Row], files: Sequence[Delivery], asked: bool) -> list[Change]:
     """Pair each changed file with the deliveries from its path. Without `asked`, a file seen there before has none."""
     by_source: dict[str, dict[str, Row]] = defaultdict(dict)
     lines: dict[str, int] = defaultdict(int)
     days: dict[str, set[date]] = defaultdict(set)
-    usable = {row["delivery"] for row in before if row["lines"] > row["rejected"]}
+    usable = {row["delivery"] for row in before if has_usable_lines(row)}
     for row in sorted(before, key=lambda row: row["sequence"]):
         by_source[row["source"]][row["delivery"]] = row
         lines[row["delivery"]] += row["lines"]
@@ -47,7 +48,7 @@ def find(workspace: Workspace, before: list[Row], files: Sequence[Delivery], ask
     present, found = {str(one.source) for one in files}, []
     for one in files:
         source = str(one.source)
-        own, day = by_source.get(source, {}), path_day(source, workspace.home)
+        own, day = by_source.get(source, {}), path_day(source, home)
         if one.id in own and one.id in usable and not asked:
             continue
         earlier = [row for key, row in own.items() if key != one.id]
@@ -57,12 +58,12 @@ def find(workspace: Workspace, before: list[Row], files: Sequence[Delivery], ask
             earlier = [row for row in earlier if row is last or near & days[row["delivery"]]]
         if day and one.source.member:
             renamed = (name for name in by_source if name.startswith(f"{one.source.path}/") and name not in present)
-            same_day = (name for name in renamed if path_day(name, workspace.home) == day)
+            same_day = (name for name in renamed if path_day(name, home) == day)
             earlier += [row for name in same_day for row in by_source[name].values() if row["delivery"] != one.id]
         for row in earlier:
             key = row["delivery"]
             certain = asked and row is last and one.id not in lines
-            if not certain and row["kind"] != one.kind and {row["kind"], one.kind} != _SHOWINGS:
+            if not certain and row["kind"] != one.kind and {row["kind"], one.kind} != _IMPRESSION_KINDS:
                 continue
             start = None if certain else staging.starts_with(one, key, lines[key])
             # What a growing file held before is still true, and replacing it would rewrite all of its days.
@@ -71,7 +72,7 @@ def find(workspace: Workspace, before: list[Row], files: Sequence[Delivery], ask
     return found
 
 
-def copies(workspace: Workspace, before: list[Row], files: Sequence[Delivery]) -> list[Row]:
+def copies(home: Path, before: list[Row], files: Sequence[Delivery]) -> list[Row]:
     """Rows of `deliveries`, with no lines, for further paths of one content. Only dated paths need the record."""
     paths: dict[str, set[str]] = defaultdict(set)
     for row in before:
@@ -79,30 +80,25 @@ def copies(workspace: Workspace, before: list[Row], files: Sequence[Delivery]) -
     rows = []
     for one in files:
         source, known = str(one.source), paths[one.id]
-        if known and source not in known and any(path_day(name, workspace.home) for name in (source, *known)):
+        if known and source not in known and any(path_day(name, home) for name in (source, *known)):
             rows.append({"delivery": one.id, "source": source, "kind": one.kind, **NO_LINES})
         known.add(source)
     return rows
 
 
-def still_there(workspace: Workspace, source: str, delivery: str, folder: Path | None = None) -> Delivery | None:
+def still_there(settings: Settings, source: str, delivery: str, folder: Path | None = None) -> Delivery | None:
     """The file at that path, if it still has that delivery's content. Given a folder, it is staged there."""
     with suppress(EvenfeedError, OSError):
         path = sources.file_of(source)
         for one in sources.find([path] if path else []):
-            if str(one) == source and (found := staging.examine(one, workspace.settings, folder)).id == delivery:
+            if str(one) == source and (found := staging.examine(one, settings, folder)).id == delivery:
                 return found
     return None
 
 
-def untimed_clicks(workspace: Workspace, before: list[Row], changes: list[Change], folder: Path) -> list[Delivery]:
-    """Stage the click files of the days whose showings changed, where the clicks took their times from those."""
+def click_files(home: Path, before: list[Row], changes: list[Change], open_from: date) -> dict[str, str]:
+    """The path of each delivery of clicks whose day is open and has a changed file of impressions."""
     days = {one.day for one in changes if one.file.kind == "events" and one.day}
-    closed = {row["delivery"] for row in before if row["day"] and row["day"] < workspace.lake.open_from}
+    closed = {row["delivery"] for row in before if row["day"] and row["day"] < open_from}
     clicks = {row["delivery"]: row["source"] for row in before if days and row["kind"] == "clicks" and row["lines"]}
-    found = (
-        still_there(workspace, source, key, folder)
-        for key, source in clicks.items()
-        if key not in closed and path_day(source, workspace.home) in days
-    )
-    return [one for one in found if one and "time" not in one.layout.places]
+    return {key: source for key, source in clicks.items() if key not in closed and path_day(source, home) in days}

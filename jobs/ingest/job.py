@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.ingest import changes
 from evenfeed.jobs.ingest.formats import sources, staging
 from evenfeed.jobs.ingest.formats.sources import Source
 from evenfeed.jobs.ingest.formats.staging import Delivery
+from evenfeed.jobs.ingest.merge.ledger import Row, has_usable_lines
 from evenfeed.jobs.ingest.merge.store_rejects import first_reject
 from evenfeed.jobs.ingest.store import Order, store
 from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.store import Lake
 
 log = logging.getLogger(__name__)
 
@@ -75,10 +76,8 @@ def ingest(
         earlier = lake.read("deliveries").to_pylist()
         retracted = {key for name in retract for key in _named(earlier, name)}
         # A file with no usable line is read again, because a setting may have been the cause.
-        known = {row["delivery"] for row in earlier if row["lines"] > row["rejected"]}
-        known |= {row["delivery"] for row in earlier} - {
-            row["delivery"] for row in earlier if row["rejected"] > row["forgotten"]
-        }
+        faulty = {row["delivery"] for row in earlier if row["rejected"] > row["forgotten"]}
+        known = {row["delivery"] for row in earlier if has_usable_lines(row) or row["delivery"] not in faulty}
         barred = set(lake.read("retractions")["delivery"].to_pylist()) | retracted
         delivered: list[Delivery] = []
         new: dict[str, Delivery] = {}
@@ -94,23 +93,22 @@ def ingest(
             _require_earlier(earlier, delivered)
         admitted = [one for one in delivered if replace or one.id not in barred]
         standing = [row for row in earlier if row["delivery"] not in retracted]
-        changed = changes.find(workspace, standing, admitted, replace)
-        copies = changes.copies(workspace, standing, admitted)
-        for one in changes.untimed_clicks(workspace, standing, changed, scratch):
-            new.setdefault(one.id, one)
+        changed = changes.find(workspace.home, standing, admitted, replace)
+        copies = changes.copies(workspace.home, standing, admitted)
+        for key, source in changes.click_files(workspace.home, standing, changed, lake.open_from).items():
+            clicks = changes.still_there(workspace.settings, source, key, scratch)
+            if clicks and "time" not in clicks.layout.places:  # they took their times from the changed impressions
+                new.setdefault(key, clicks)
         retracted |= {row["delivery"] for row in earlier if row["delivery"] in new}
         order = Order(list(new.values()), retracted, changed, copies, replace)
         counts = store(workspace, order, scratch) if new or retracted or changed or copies else []
         for key, name in {row["delivery"]: row["source"] for row in earlier if row["delivery"] in retracted}.items():
             if key not in new:
                 log.info("Retracted delivery %s of %s", key, name)
-        return [
-            _receipt(workspace, delivery, [row for row in counts if new.get(row["delivery"]) is delivery])
-            for delivery in delivered
-        ]
+        return [_receipt(lake, one, [row for row in counts if new.get(row["delivery"]) is one]) for one in delivered]
 
 
-def _named(earlier: list[dict[str, Any]], name: str) -> set[str]:
+def _named(earlier: list[Row], name: str) -> set[str]:
     """The delivery with that id, or the one from that file."""
     path = str(Source(sources.full_path(Path(name))))
     found = {row["delivery"] for row in earlier if name == row["delivery"] or path == row["source"]}
@@ -122,7 +120,7 @@ def _named(earlier: list[dict[str, Any]], name: str) -> set[str]:
     return found
 
 
-def _require_earlier(earlier: list[dict[str, Any]], delivered: list[Delivery]) -> None:
+def _require_earlier(earlier: list[Row], delivered: list[Delivery]) -> None:
     names = {name for row in earlier for name in (row["delivery"], row["source"])}
     if not any(one.id in names or str(one.source) in names for one in delivered):
         raise EvenfeedError(
@@ -131,10 +129,10 @@ def _require_earlier(earlier: list[dict[str, Any]], delivered: list[Delivery]) -
         )
 
 
-def _receipt(workspace: Workspace, delivery: Delivery, counts: list[dict[str, Any]]) -> Receipt:
+def _receipt(lake: Lake, delivery: Delivery, counts: list[Row]) -> Receipt:
     stored, rejected, forgotten = (sum(row[column] for row in counts) for column in ("stored", "rejected", "forgotten"))
     days = sorted(row["day"] for row in counts if row["day"])
     duplicates = sum(row["duplicates"] for row in counts) if counts else delivery.lines
-    first = first_reject(workspace.lake, delivery.id) if rejected else None
+    first = first_reject(lake, delivery.id) if rejected else None
     source = str(delivery.source)
     return Receipt(source, delivery.kind, delivery.lines, stored, duplicates, rejected, days, first, forgotten)

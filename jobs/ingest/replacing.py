@@ -5,20 +5,20 @@ rows tell which. Where they leave doubt, both deliveries stay.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
 import pyarrow.dataset as ds
 
-from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.config.settings import Settings
+from evenfeed.jobs.config.workspace import ONE_DAY
 from evenfeed.jobs.ingest.changes import Change, still_there
 from evenfeed.jobs.ingest.formats import staging
 from evenfeed.jobs.ingest.formats.day_paths import path_day
 from evenfeed.jobs.ingest.formats.staging import Delivery
-from evenfeed.jobs.ingest.merge.database import Database
-from evenfeed.jobs.ingest.merge.ledger import Row
+from evenfeed.jobs.ingest.merge.database import Database, TempTable
+from evenfeed.jobs.ingest.merge.ledger import Row, has_usable_lines
 from evenfeed.jobs.ingest.parse.parsed_files import Parsed
 from evenfeed.lake.schemas import ANONYMOUS
 
@@ -43,28 +43,18 @@ class Outcome:
     notes: list[str] = field(default_factory=list)
 
 
-def decide(
-    workspace: Workspace,
-    db: Database,
-    changes: list[Change],
-    known: list[Row],
-    new: list[Delivery],
-    parsed: dict[str, Parsed],
-) -> Outcome:
-    """`known` are the rows of `deliveries`, with those of this ingest's copies."""
-    outcome = Outcome()
-    if not changes:
-        return outcome
-    logs = _Logs(workspace, db, known, new, parsed)
+def decide(logs: "DeliveredLogs", changes: list[Change], settings: Settings, landing: Path) -> Outcome:
+    """Return which of the changed files replace their earlier deliveries, and what the user should be told."""
+    outcome, known, closed = Outcome(), logs.known, logs.open_from
     # A file with no times is judged by the logs beside it, so those come first.
     for change in sorted(changes, key=lambda one: bool(logs.days[one.file.id]), reverse=True):
-        file, key, closed = change.file, change.earlier, workspace.lake.open_from
+        file, key = change.file, change.earlier
         if logs.days[key] and max(logs.days[key]) < closed:
             if not logs.days[file.id]:
                 outcome.notes.append(f"{file.source} has changed, but its days are closed, so they stay as stored.")
             continue
         held, recurring = logs.recurring(key, file.id)
-        if not (change.certain or _corrects(workspace, logs, change, held, recurring, outcome)):
+        if not (change.certain or _corrects(landing, logs, change, held, recurring, outcome)):
             if 2 * recurring > held or (change.day and all(logs.is_near(one, change.day) for one in (key, file.id))):
                 outcome.notes.append(
                     f"{file.source} has changed, and what it held before stays too. If the file is a correction, "
@@ -72,7 +62,7 @@ def decide(
                 )
             continue
         others = sorted({row["source"] for row in known if row["delivery"] == key} - {change.source})
-        if holder := next((source for source in others if still_there(workspace, source, key)), None):
+        if holder := next((source for source in others if still_there(settings, source, key)), None):
             outcome.moved[key, change.source] = holder
             if held:
                 outcome.notes.append(f"{file.source} has changed. What it held before stays, since {holder} has it.")
@@ -89,7 +79,7 @@ def decide(
     return outcome
 
 
-def _corrects(workspace: Workspace, logs: "_Logs", change: Change, held: int, recurring: int, so_far: Outcome) -> bool:
+def _corrects(landing: Path, logs: "DeliveredLogs", change: Change, held: int, recurring: int, so_far: Outcome) -> bool:
     """Whether the file is a new version of the earlier delivery, and not the next file under the same name."""
     old, new, day = change.earlier, change.file.id, change.day
     if change.asked and recurring == held > 0:
@@ -99,19 +89,20 @@ def _corrects(workspace: Workspace, logs: "_Logs", change: Change, held: int, re
     if not logs.days[old] or not logs.days[new]:
         gone = {one.earlier for one in so_far.replaced} | {key for key, _ in so_far.moved}
         return logs.keep_to_their_day(Path(change.source).parent, day, gone)
-    if day in logs.days[new] and change.file.source.path.is_relative_to(workspace.landing / str(day)):
+    if day in logs.days[new] and change.file.source.path.is_relative_to(landing / str(day)):
         return True
     same = logs.main_day(old) == logs.main_day(new) or 2 * recurring > held
     return same and logs.is_near(old, day) and logs.is_near(new, day)
 
 
-class _Logs:
+class DeliveredLogs:
     """The days and the impressions of each delivery, whether it is stored or has just been parsed."""
 
     def __init__(
-        self, workspace: Workspace, db: Database, known: list[Row], new: list[Delivery], parsed: dict[str, Parsed]
+        self, db: Database, known: list[Row], new: list[Delivery], parsed: dict[str, Parsed], home: Path
     ) -> None:
-        self._db, self._home, self._parsed = db, workspace.home, parsed
+        self._db, self._home, self._parsed = db, home, parsed
+        self.known, self.open_from = known, db.lake.open_from
         self._new = {one.id for one in new}
         self._families = {row["delivery"]: staging.family(row["kind"]) for row in known}
         self._families |= {one.id: staging.family(one.kind) for one in new}
@@ -119,7 +110,7 @@ class _Logs:
         self._paths |= {(str(one.source), one.id) for one in new}
         self.days: dict[str, Counter[date]] = defaultdict(Counter)
         for row in known:
-            if row["day"] and row["lines"] > row["rejected"] and row["delivery"] not in self._new:
+            if row["day"] and has_usable_lines(row) and row["delivery"] not in self._new:
                 self.days[row["delivery"]][row["day"]] = row["lines"] - row["rejected"]
         for family in parsed.keys() - {"news"}:
             for row in db.select(_DAYS, parsed=parsed[family].rows).to_pylist():
@@ -151,19 +142,14 @@ class _Logs:
         """
         if "news" in (self._families[old], self._families[new]):
             return [0, 0]
-        self._keep("old_rows", old)
-        self._keep("new_rows", new)
-        return self._db.value(_RECURRING)
+        return self._db.value(_RECURRING, old_rows=self._impressions(old), new_rows=self._impressions(new))
 
-    def _keep(self, table: str, delivery: str) -> None:
-        name = "impression_id" if self._families[delivery] == "behaviors" else "coalesce(impression_id, news_id)"
-        rows = ds.dataset(list(self._datasets(delivery))).filter(ds.field("delivery") == delivery)
-        reader = f"if(user_id IS NULL OR starts_with(user_id, '{ANONYMOUS}'), '', user_id)"
-        self._db.keep(table, f"SELECT DISTINCT {name} AS id, {reader} AS reader, time FROM logged", logged=rows)
-
-    def _datasets(self, delivery: str) -> Iterable[ds.Dataset]:
-        family = self._families[delivery]
-        if delivery in self._new:
-            return [self._parsed[family].rows]
+    def _impressions(self, delivery: str) -> TempTable:
+        family, days = self._families[delivery], sorted(self.days[delivery])
         tables = ("impressions", "superseded") if family == "behaviors" else ("events",)
-        return (self._db.lake.dataset(table, sorted(self.days[delivery])) for table in tables)
+        stored = (self._db.lake.dataset(table, days) for table in tables)
+        parts = [self._parsed[family].rows] if delivery in self._new else list(stored)
+        name = "impression_id" if family == "behaviors" else "coalesce(impression_id, news_id)"
+        rows = ds.dataset(parts).filter(ds.field("delivery") == delivery)
+        reader = f"if(user_id IS NULL OR starts_with(user_id, '{ANONYMOUS}'), '', user_id)"
+        return self._db.keep(f"SELECT DISTINCT {name} AS id, {reader} AS reader, time FROM logged", logged=rows)

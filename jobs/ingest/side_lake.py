@@ -29,7 +29,7 @@ def ingest_aside(workspace: Workspace, paths: Sequence[Path], root: Path, *share
 
 
 def keep_reads(workspace: Workspace, side: Workspace) -> None:
-    """On a day that both have, the side's events replaced the workspace's `reads`. Put those back into histories."""
+    """Put the workspace's `reads` back into the side's histories, on days where its events replaced them."""
     logged = side.lake.days("events")
     if not (shared := {*logged} & {*workspace.lake.days("reads")}):
         return
@@ -37,5 +37,4 @@ def keep_reads(workspace: Workspace, side: Workspace) -> None:
         for day in sorted(day for day in logged if day >= min(shared)):
             own, theirs = (one.lake.dataset("reads", [day]) for one in (side, workspace))
             db.write("reads", day, "FROM own UNION FROM theirs", own=own, theirs=theirs)
-            assembly.reuse(db, day)
             assembly.write_impressions(db, day, side.settings)

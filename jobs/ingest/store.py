@@ -3,26 +3,23 @@
 import logging
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
+from functools import partial
 from pathlib import Path
 
-import pyarrow as pa
-
 from evenfeed.jobs.config.workspace import Workspace
-from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.data import catalogue, forgotten_ids
 from evenfeed.jobs.ingest import replacing
 from evenfeed.jobs.ingest.changes import Change
 from evenfeed.jobs.ingest.formats import staging
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.merge.database import database
-from evenfeed.jobs.ingest.merge.ledger import NO_LINES, Ledger, Row
+from evenfeed.jobs.ingest.merge.ledger import NO_LINES, Ledger, Row, has_usable_lines
 from evenfeed.jobs.ingest.merge.store_articles import retract_articles, store_articles
 from evenfeed.jobs.ingest.merge.store_logs import store_logs
 from evenfeed.jobs.ingest.merge.store_rejects import first_reject, store_rejects
-from evenfeed.jobs.ingest.parse.parsed_files import Parsed
 from evenfeed.jobs.runtime import progress
 from evenfeed.lake.draft import drafting
 from evenfeed.lake.errors import EvenfeedError
-from evenfeed.lake.schemas import COUNT, TEXT
 from evenfeed.lake.store import Lake
 
 log = logging.getLogger(__name__)
@@ -48,46 +45,52 @@ class Order:
 
 def store(workspace: Workspace, order: Order, scratch: Path) -> list[Row]:
     """Carry out an order, and return the rows of `deliveries` for its new files."""
-    new, before = order.new, workspace.lake.read("deliveries").to_pylist()
+    lake, settings = workspace.lake, workspace.settings
+    new, before, open_from = order.new, lake.read("deliveries").to_pylist(), lake.open_from
     withdrawn = [row for row in before if row["delivery"] in order.retracted]
     asked = {one.earlier for one in order.changes if one.asked and one.certain}
-    _require_open(workspace, withdrawn + [row for row in before if row["delivery"] in asked])
-    sequence = {row["delivery"]: row["sequence"] for row in before if row["lines"] > row["rejected"]}
+    _require_open(withdrawn + [row for row in before if row["delivery"] in asked], open_from)
+    sequence = {row["delivery"]: row["sequence"] for row in before if has_usable_lines(row)}
     first = max((row["sequence"] for row in before), default=0) + 1
     sequence = {one.id: number for number, one in enumerate(new, start=first)} | sequence
-    parsed = _parse(workspace, new, scratch)
+    parsed = {}
+    if new:  # only then is Spark loaded
+        from evenfeed.jobs.ingest.parse import checked_rows, spark_jobs
+        from evenfeed.jobs.runtime import spark
 
-    ledger = Ledger()
-    with (
-        drafting(workspace.lake) as draft,
-        database(draft, workspace.settings.input.memory_gb) as db,
-        progress.working("Storing"),
-    ):
-        drafted = replace(workspace, lake=draft)
-        outcome = replacing.decide(workspace, db, order.changes, before + order.copies, new, parsed)
+        read = partial(spark.read_staged, workspace)
+        rules = checked_rows.Rules(settings.timezone, open_from, tuple(forgotten_ids.digests(lake)))
+        for family in staging.COLUMNS:
+            if files := [one for one in new if staging.family(one.kind) == family]:
+                with progress.working(f"Parsing {family}"):
+                    parsed[family] = spark_jobs.parse_family(read, family, files, rules, scratch)
+
+    with drafting(lake) as draft, database(draft, settings.input.memory_gb) as db, progress.working("Storing"):
+        outcome = replacing.Outcome()
+        if order.changes:
+            logs = replacing.DeliveredLogs(db, before + order.copies, new, parsed, workspace.home)
+            outcome = replacing.decide(logs, order.changes, settings, workspace.landing)
         replaced = {one.earlier for one in outcome.replaced} - order.retracted
         # A closed day takes no lines, so it keeps those of a replaced file.
-        outdated = [row for row in before if row["delivery"] in replaced and not _is_closed(workspace, row)]
-        gone = withdrawn + outdated
-        sequences = pa.table(
-            [list(sequence), list(sequence.values())], pa.schema({"delivery": TEXT, "sequence": COUNT})
-        )
-        db.define(sequences=sequences, retracted=pa.table({"delivery": pa.array(order.retracted | replaced, TEXT)}))
+        outdated = [row for row in before if row["delivery"] in replaced and not _is_closed(row, open_from)]
+        ledger, gone = Ledger(new, sequence, order.retracted | replaced), withdrawn + outdated
         for one in parsed.values():
             ledger.refuse(db.select(_REFUSED, parsed=one.rows, reasons=one.reasons))
-        notes = store_logs(drafted, db, ledger, new, parsed, gone)
-        retract_articles(drafted, db, parsed, withdrawn, outdated, order.replace)
-        notes += store_articles(drafted, db, ledger, new, parsed, sequence, scratch)
-        draft.write("articles", catalogue.articles(drafted, date.max))
-        rows = ledger.rows(new, sequence)
-        store_rejects(db, ledger, new, scratch, dropping=bool(gone))
+        notes = store_logs(db, ledger, parsed, gone, settings, workspace.home)
+        retract_articles(db, parsed.get("news"), withdrawn, outdated, order.replace)
+        if "news" in parsed:
+            score = partial(spark_jobs.score, read, scratch)
+            notes += store_articles(db, ledger, parsed["news"].rows, score, settings.quality)
+        draft.write("articles", catalogue.articles(replace(workspace, lake=draft), date.max))
+        rows = ledger.rows()
+        store_rejects(db, ledger, scratch, dropping=bool(gone))
         _require_replacements(draft, order, rows, before, outcome.replaced)
         # A day's file may be changed back, so what it replaces is not barred.
         barred = {one.earlier for one in outcome.replaced if one.asked and not one.day}
-        _note_retractions(drafted, new, withdrawn + [row for row in outdated if row["delivery"] in barred])
-        draft.write("deliveries", _deliveries(workspace, before, order, replaced, outcome.moved, rows))
+        _note_retractions(draft, new, withdrawn + [row for row in outdated if row["delivery"] in barred])
+        draft.write("deliveries", _deliveries(before, order, replaced, outcome.moved, rows, open_from))
         if draft.days("impressions") or draft.days("events") or any(row["stored"] for row in rows):
-            workspace.lake.fix_timezone(workspace.settings.timezone)
+            lake.fix_timezone(settings.timezone)
     for change in outcome.replaced:
         log.info("%s replaces delivery %s", change.file.source, change.earlier)
     for note in dict.fromkeys(outcome.notes + notes):
@@ -96,12 +99,12 @@ def store(workspace: Workspace, order: Order, scratch: Path) -> list[Row]:
 
 
 def _deliveries(
-    workspace: Workspace,
     before: list[Row],
     order: Order,
     replaced: set[str],
     moved: dict[tuple[str, str], str],
     rows: list[Row],
+    open_from: date,
 ) -> list[Row]:
     """The table as the ingest leaves it. A row with no lines and no day records a further path of its delivery."""
     counted = [
@@ -109,7 +112,7 @@ def _deliveries(
         for row in before
         if not _is_copy(row)
         and row["delivery"] not in order.retracted
-        and (row["delivery"] not in replaced or _is_closed(workspace, row))
+        and (row["delivery"] not in replaced or _is_closed(row, open_from))
     ]
     counted = [row | {"source": moved.get((row["delivery"], row["source"]), row["source"])} for row in counted + rows]
     main = {row["delivery"]: row for row in counted if row["delivery"] not in replaced}
@@ -127,41 +130,29 @@ def _is_copy(row: Row) -> bool:
     return not row["lines"] and not row["day"]
 
 
-def _is_closed(workspace: Workspace, row: Row) -> bool:
-    return bool(row["day"]) and row["day"] < workspace.lake.open_from
+def _is_closed(row: Row, open_from: date) -> bool:
+    return bool(row["day"]) and row["day"] < open_from
 
 
-def _require_open(workspace: Workspace, gone: list[Row]) -> None:
-    """A closed day takes no lines, so it must lose none either."""
+def _require_open(gone: list[Row], open_from: date) -> None:
+    """Raise if any of these rows has lines on a closed day, which takes no lines and so must lose none."""
     for row in gone:
-        if _is_closed(workspace, row) and row["lines"] > row["rejected"]:
+        if _is_closed(row, open_from) and has_usable_lines(row):
             raise EvenfeedError(
                 f"{row['source']} has lines of {row['day']}, a day that `prune` has closed, so it can no longer be "
                 "replaced or retracted. To correct its later days, ingest the new file without --replace."
             )
 
 
-def _parse(workspace: Workspace, new: list[Delivery], scratch: Path) -> dict[str, Parsed]:
-    parsed = {}
-    for family in staging.COLUMNS:
-        if files := [one for one in new if staging.family(one.kind) == family]:
-            from evenfeed.jobs.ingest.parse import spark_jobs  # Spark starts only when there is something new
-
-            with progress.working(f"Parsing {family}"):
-                parsed[family] = spark_jobs.parse_family(workspace, family, files, scratch)
-    return parsed
-
-
 def _require_replacements(
     draft: Lake, order: Order, rows: list[Row], before: list[Row], replaced: list[Change]
 ) -> None:
-    """A file that cannot be read must not take the place of one that could."""
-    unusable = {one.id for one in order.new}
-    unusable -= {row["delivery"] for row in rows if row["lines"] > row["rejected"] - row["forgotten"]}
-    stored = [row for row in before if row["lines"] > row["rejected"]]
-    losing = [change.file for change in replaced if any(row["delivery"] == change.earlier for row in stored)]
+    """Raise if a file with no usable line would take the place of one that had some."""
     fresh = {one.id for one in order.new}
-    # Clicks that are only read again because their showings changed may rightly fit none of them.
+    unusable = fresh - {row["delivery"] for row in rows if row["lines"] > row["rejected"] - row["forgotten"]}
+    stored = [row for row in before if has_usable_lines(row)]
+    losing = [change.file for change in replaced if any(row["delivery"] == change.earlier for row in stored)]
+    # Clicks that are only read again because their impressions changed may rightly fit none of them.
     withdrawn = [row for row in stored if row["delivery"] in order.retracted]
     names = {
         name
@@ -177,10 +168,10 @@ def _require_replacements(
             )
 
 
-def _note_retractions(workspace: Workspace, new: list[Delivery], gone: list[Row]) -> None:
-    """A retracted file may still lie in `landing/`, where the next run must not take it for new."""
+def _note_retractions(lake: Lake, new: list[Delivery], gone: list[Row]) -> None:
+    """Update `retractions`, so that the next run does not take a retracted file in `landing/` for new."""
     back, now = {one.id for one in new}, datetime.now(UTC)
-    rows = {row["delivery"]: row for row in workspace.lake.read("retractions").to_pylist()}
+    rows = {row["delivery"]: row for row in lake.read("retractions").to_pylist()}
     after = rows | {row["delivery"]: row | {"made_at": now} for row in gone}
     if (after := {key: row for key, row in after.items() if key not in back}) != rows:
-        workspace.lake.write("retractions", list(after.values()))
+        lake.write("retractions", list(after.values()))

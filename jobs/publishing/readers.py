@@ -3,32 +3,49 @@
 from datetime import date
 from pathlib import Path
 
+import pyarrow.parquet as pq
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from evenfeed.jobs.config.workspace import Workspace, window
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.ingest.merge import histories
+from evenfeed.jobs.ingest.merge.database import database
 from evenfeed.jobs.runtime import spark
 from evenfeed.lake.schemas import ANONYMOUS
+
+_MOMENTS = f"SELECT DISTINCT user_id, $time AS time FROM active WHERE NOT starts_with(user_id, '{ANONYMOUS}')"
+# Spark divides a file among its tasks by row group.
+_READERS_A_GROUP = 50_000
 
 
 def active_readers(workspace: Workspace, night: date, passed: list[date], scratch: Path) -> DataFrame:
     """Give the `user_id`, `history` and `read` of each reader who gets a list. `passed` are the trusted days."""
-    lists = workspace.settings.lists
-    days = window(night, max(lists.history_days, lists.active_days))
-    impressions, reads = (spark.read(workspace, table, days) for table in ("impressions", "reads"))
-    return readers(impressions, passed, window(night, lists.active_days)[0], workspace.settings.samples.history, reads)
+    lake, settings = workspace.lake, workspace.settings
+    days = window(night, max(settings.lists.history_days, settings.lists.active_days))
+    active_days, from_events = window(night, settings.lists.active_days), None
+    if lake.paths("reads", days) or lake.paths("events", days):
+        with database(lake, settings.input.memory_gb) as db:
+            moments = db.keep(_MOMENTS, active=lake.dataset("impressions", active_days), time=workspace.end_of(night))
+            found = histories.as_of(db, moments, "user_id", night + ONE_DAY, settings)
+        pq.write_table(found, scratch / "histories.parquet", row_group_size=_READERS_A_GROUP)
+        timed = spark.read_staged(workspace, scratch / "histories.parquet", found.schema)
+        reads = spark.read(workspace, "reads", days)
+        opened = reads.groupBy("user_id").agg(F.sort_array(F.collect_set("news_id")).alias("opened"))
+        from_events = timed.withColumnRenamed("history", "timed").join(opened, "user_id", "left")
+    impressions = spark.read(workspace, "impressions", days)
+    return readers(impressions, passed, active_days[0], settings.samples.history, from_events)
 
 
 def readers(
-    impressions: DataFrame, passed: list[date], active_since: date, limit: int, reads: DataFrame | None = None
+    impressions: DataFrame, passed: list[date], active_since: date, limit: int, from_events: DataFrame | None = None
 ) -> DataFrame:
-    """`history` is the latest `limit` clicks, and `read` is everything that a list must leave out.
+    """Return each named reader's `history` of at most `limit` articles, and all that a list must leave out as `read`.
 
-    The history that an impression carries stops before that impression, and in MIND it never advances. So the
-    newest carried history is taken, with the clicks made since it last changed after it, and any older clicks
-    that it lacks before it. A blocked day's clicks are left out of lists, but shape no history.
+    The history in one of MIND's lines stops before that impression, and may never advance. So the newest one is
+    taken, with the clicks made since it last changed after it, and any older clicks that it lacks before it.
+    A blocked day's clicks are left out of lists, but shape no history.
 
-    `reads` are rows of that table, for the page views since a reader's last impression. Anonymous readers get no row.
+    `from_events` has the history that event logs give, `timed`, and every article `opened` in them.
     """
     trusted = F.col("day").isin(passed) if passed else F.lit(False)
     moment = F.struct("time", "impression_key")
@@ -44,6 +61,7 @@ def readers(
         .groupBy("user_id")
         .agg(
             F.max("day").alias("last_day"),
+            (F.count("line") > 0).alias("has_mind_lines"),
             F.max_by("history", F.struct(F.size("history") > 0, trusted, moment)).alias("carried"),
             F.sort_array(F.collect_list(visit)).alias("visits"),
         )
@@ -60,19 +78,9 @@ def readers(
 
     whole = F.concat(F.array_except(clicks(newer=False), clicks(newer=True)), "carried", clicks(newer=True))
     read = F.array_union("carried", F.flatten(F.col("visits")["clicks"]))
-    if reads is not None:
-        dated = dated.join(_in_order(reads, trusted), "user_id", "left")
-        timed = F.coalesce("timed", F.array())
-        whole = F.when(F.size(timed) > 0, F.concat(F.array_except(whole, timed), timed)).otherwise(whole)
+    if from_events is not None:
+        dated = dated.join(from_events, "user_id", "left")
+        merged = F.when(F.size("timed") > 0, F.concat(F.array_except(whole, "timed"), "timed")).otherwise(whole)
+        whole = F.when(F.col("has_mind_lines"), merged).otherwise(F.col("timed"))
         read = F.array_union(read, F.coalesce("opened", F.array()))
     return dated.select("user_id", spark.latest(whole, limit).alias("history"), read.alias("read"))
-
-
-def _in_order(reads: DataFrame, trusted: Column) -> DataFrame:
-    """For each reader, the articles `opened`, and those of trusted days `timed` by when each was last read."""
-    last = reads.groupBy("user_id", "news_id").agg(F.max(F.when(trusted, F.col("time"))).alias("time"))
-    entry = F.when(F.col("time").isNotNull(), F.struct("time", "news_id"))
-    return last.groupBy("user_id").agg(
-        F.sort_array(F.collect_list(entry))["news_id"].alias("timed"),
-        F.sort_array(F.collect_list("news_id")).alias("opened"),
-    )

@@ -26,5 +26,4 @@ def rebuild_histories(workspace: Workspace, night: date) -> None:
         draft.write("untrusted_reads", [{"day": day} for day in sorted(untrusted() ^ changed)])
         for day in lake.days("events"):
             if any(one < day <= one + reach * ONE_DAY for one in changed):
-                assembly.reuse(db, day)
                 assembly.write_impressions(db, day, settings)

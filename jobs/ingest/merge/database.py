@@ -1,6 +1,8 @@
 """A DuckDB session for merging parsed rows into the lake a day at a time, in bounded memory."""
 
 import re
+import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
@@ -18,36 +20,56 @@ from evenfeed.sql import engine
 _PART_ROWS = 200_000
 
 
+class TempTable:
+    """A query's result, which stays in DuckDB for as long as this object lives."""
+
+    def __init__(self) -> None:
+        self.name = f"temp_{uuid.uuid4().hex}"
+
+
 class Database:
-    """Arrow data among the `names` of a call are tables from then on, and the rest are its `$parameters`."""
+    """Runs queries that see only the `names` of their own call: tables of any kind, and `$parameters`."""
 
     def __init__(self, lake: Lake, connection: duckdb.DuckDBPyConnection) -> None:
         self.lake = lake
         self._connection = connection
+        self._unused: list[str] = []
 
-    def define(self, **names: Any) -> None:
-        for name, value in names.items():
-            if isinstance(value, pa.Table | ds.Dataset):
-                self._connection.register(name, value)
+    @contextmanager
+    def _run(self, query: str, names: dict[str, Any]) -> Iterator[duckdb.DuckDBPyRelation]:
+        while self._unused:  # dropped here, since a finalizer could interrupt a running query
+            self._connection.execute(f"DROP TABLE {self._unused.pop()}")
+        tables = {name: value for name, value in names.items() if isinstance(value, TempTable | pa.Table | ds.Dataset)}
+        for name, table in tables.items():
+            self._connection.register(name, self._connection.table(table.name) if type(table) is TempTable else table)
+        try:
+            yield self._connection.sql(query, params={name: names[name] for name in re.findall(r"\$(\w+)", query)})
+        finally:
+            for name in tables:
+                self._connection.unregister(name)
 
-    def run(self, query: str, **names: Any) -> duckdb.DuckDBPyRelation:
-        """A statement runs at once, and a query when its rows are asked for."""
-        self.define(**names)
-        return self._connection.sql(query, params={name: names[name] for name in re.findall(r"\$(\w+)", query)})
+    def keep(self, query: str, **names: Any) -> TempTable:
+        table = TempTable()
+        with self._run(f"CREATE TEMP TABLE {table.name} AS {query}", names):
+            weakref.finalize(table, self._unused.append, table.name)
+            return table
 
-    def keep(self, table: str, query: str, **names: Any) -> None:
-        self.run(f"CREATE OR REPLACE TEMP TABLE {table} AS {query}", **names)
+    def extend(self, table: TempTable, query: str, **names: Any) -> None:
+        with self._run(f"INSERT INTO {table.name} {query}", names):
+            pass
 
     def select(self, query: str, **names: Any) -> pa.Table:
-        return self.run(query, **names).to_arrow_table()
+        with self._run(query, names) as rows:
+            return rows.to_arrow_table()
 
     def value(self, query: str, **names: Any) -> Any:
-        return self.run(query, **names).fetchall()[0][0]
+        with self._run(query, names) as rows:
+            return rows.fetchall()[0][0]
 
     def write(self, table: str, day: date | None, query: str, append: bool = False, **names: Any) -> None:
         """Publish a query's rows. A day that is left with none is dropped."""
-        with self.lake.scratch() as folder:
-            batches: Any = self.run(query, **names).to_arrow_reader(_PART_ROWS)
+        with self.lake.scratch() as folder, self._run(query, names) as rows:
+            batches: Any = rows.to_arrow_reader(_PART_ROWS)
             if [write_part(table, pa.table(batch), folder) for batch in batches if len(batch)]:
                 (self.lake.append if append else self.lake.publish)(table, folder, day)
             elif not append and day:
@@ -56,17 +78,17 @@ class Database:
                 self.lake.publish(table, folder)
 
     def write_if_changed(self, table: str, day: date, query: str, **names: Any) -> bool:
-        """An unchanged day keeps its files, so that nothing which was made from it has to be made again."""
-        self.keep("proposed", query, **names)
+        """Publish a query's rows and return True, unless the day has them already: its stamp then outdates no step."""
+        proposed = self.keep(query, **names)
         columns = ", ".join(f'"{name}"' for name in TABLES[table].schema.names)
-        digest = f"SELECT [count(*), coalesce(sum(hash(to_json(({columns})))), 0)] FROM"
+        digest = f"SELECT [count(*), coalesce(sum(hash(to_json(({columns})))), 0)] FROM hashed"
         present = self.lake.dataset(table, [day])
         if present.files:
-            changed = self.value(f"{digest} proposed") != self.value(f"{digest} present", present=present)
+            changed = self.value(digest, hashed=proposed) != self.value(digest, hashed=present)
         else:
-            changed = self.value("SELECT count(*) > 0 FROM proposed")
+            changed = self.value("SELECT count(*) > 0 FROM proposed", proposed=proposed)
         if changed:
-            self.write(table, day, "FROM proposed")
+            self.write(table, day, "FROM proposed", proposed=proposed)
         return changed
 
 

@@ -3,29 +3,28 @@
 Each file's rows are kept even where an earlier file said the same, so that retracting one leaves the others whole.
 """
 
-from collections.abc import Sequence
 from datetime import date
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 
 from evenfeed.jobs.ingest.merge import forgotten_clicks
-from evenfeed.jobs.ingest.merge.database import Database
+from evenfeed.jobs.ingest.merge.database import Database, TempTable
 from evenfeed.jobs.ingest.merge.ledger import Ledger
 
-KEY = "kind, impression_id, user_id, time, news_id"
+_KEY = "kind, impression_id, user_id, time, news_id"
 
 # Most rows have a key of their own, and need no sorting to be found new.
 _VERDICTS = f"""
     WITH every_row AS MATERIALIZED (
-        SELECT *, hash({KEY}) AS bucket FROM (
-            SELECT * EXCLUDE (day), true AS new FROM fresh_events
+        SELECT *, hash({_KEY}) AS bucket FROM (
+            SELECT * EXCLUDE (day), true AS new FROM fresh
             UNION ALL BY NAME
             SELECT * EXCLUDE (day), false AS new FROM earlier
         )
     ), shared AS (
-        SELECT *, row_number() OVER (PARTITION BY {KEY}, delivery, clicked ORDER BY line, place) > 1 AS repeated,
-            bool_or(clicked) OVER (PARTITION BY {KEY}, delivery) AS said
+        SELECT *, row_number() OVER (PARTITION BY {_KEY}, delivery, clicked ORDER BY line, place) > 1 AS repeated,
+            bool_or(clicked) OVER (PARTITION BY {_KEY}, delivery) AS said
         FROM every_row JOIN sequences USING (delivery)
         WHERE bucket IN (SELECT bucket FROM every_row GROUP BY bucket HAVING count(*) > 1)
     )
@@ -34,13 +33,13 @@ _VERDICTS = f"""
         WHEN count(*) OVER before > 0 AND (said IS NULL OR said = arg_max(said, sequence) OVER before) THEN 'duplicate'
         ELSE 'stored' END AS verdict
     FROM shared
-    WINDOW before AS (PARTITION BY {KEY} ORDER BY sequence RANGE BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+    WINDOW before AS (PARTITION BY {_KEY} ORDER BY sequence RANGE BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     QUALIFY new
 """
 _USABLE = "SELECT * EXCLUDE (reason) FROM parsed ANTI JOIN refused USING (delivery, line) WHERE reason = 0"
 
-# A click with no time takes that of the one showing that it fits. A day in its file's name decides between several.
-_PLACED = """
+# A click with no time takes that of the one candidate that it fits. A day in its file's name decides between several.
+_TIMED = """
     WITH fits AS (
         SELECT untimed.delivery, untimed.line, shown.day, shown.user_id, min(shown.time) AS time,
             shown.day IS NOT DISTINCT FROM any_value(named_day) AS named
@@ -72,44 +71,39 @@ _TALLY = """
 """
 
 
-def retract(db: Database, day: date) -> None:
+def retract(db: Database, day: date, retracted: pa.Table) -> None:
     query = "FROM earlier WHERE delivery NOT IN (FROM retracted)"
-    db.write("events", day, query, earlier=db.lake.dataset("events", [day]))
+    db.write("events", day, query, earlier=db.lake.dataset("events", [day]), retracted=retracted)
 
 
-def add(db: Database, ledger: Ledger, parsed: ds.Dataset, named_days: pa.Table, recent: int) -> list[date]:
-    """Returns the days that gained rows. A click with no time is looked for in those, and the `recent` last ones."""
-    db.run("CREATE TEMP TABLE judged (delivery TEXT, line BIGINT, day DATE, verdict TEXT)")
-    usable = {"parsed": parsed, "refused": ledger.refused}
-    days = db.select(f"SELECT DISTINCT day FROM ({_USABLE}) ORDER BY day", **usable)["day"].to_pylist()
-    timed = [day for day in days if day]
-    searched = {*timed, *db.lake.days("events")[-recent:]}
-    named = named_days["named_day"].drop_null().to_pylist()
-    forgotten_clicks.refuse(db, ledger, named_days, {*searched, *named})
-    db.define(refused=ledger.refused)
-    for day in timed:
-        _add_day(db, day, f"FROM ({_USABLE}) WHERE day = $day")
-    if None in days:
-        timed += _add_untimed(db, ledger, named_days, searched)
-    ledger.count(db.select(_TALLY))
-    return sorted(set(timed))
+def add(db: Database, ledger: Ledger, parsed: ds.Dataset, named_days: pa.Table, recent: int) -> set[date]:
+    """Store the usable rows, and return their days. An untimed click is sought in those and the `recent` last ones."""
+    judged = db.keep("FROM (VALUES ('', 0::BIGINT, NULL::DATE, '')) AS empty(delivery, line, day, verdict) LIMIT 0")
+    found = db.select(f"SELECT DISTINCT day FROM ({_USABLE})", parsed=parsed, refused=ledger.refused)["day"]
+    days = {*found.drop_null().to_pylist()}
+    searched = {*days, *db.lake.days("events")[-recent:], *named_days["named_day"].drop_null().to_pylist()}
+    forgotten_clicks.refuse(db, ledger, parsed, named_days, sorted(searched))
+    for day in sorted(days):
+        fresh = db.keep(f"FROM ({_USABLE}) WHERE day = $day", parsed=parsed, refused=ledger.refused, day=day)
+        _add_day(db, day, fresh, ledger.sequences, judged)
+    if found.null_count:
+        untimed = db.keep(f"FROM ({_USABLE}) WHERE day IS NULL", parsed=parsed, refused=ledger.refused)
+        stored = db.lake.dataset("events", sorted(day for day in searched if day >= db.lake.open_from))
+        shown = stored.filter(ds.field("kind") == "shown")
+        timed = db.keep(_TIMED, untimed=untimed, shown=shown, named_days=named_days)
+        ledger.refuse(db.select("FROM timed WHERE reason IS NOT NULL", timed=timed))
+        for day in db.select("SELECT DISTINCT day FROM timed WHERE reason IS NULL", timed=timed)["day"].to_pylist():
+            query = "SELECT * EXCLUDE (reason) FROM timed WHERE reason IS NULL AND day = $day"
+            _add_day(db, day, db.keep(query, timed=timed, day=day), ledger.sequences, judged)
+            days.add(day)
+    ledger.count(db.select(_TALLY, judged=judged))
+    return days
 
 
-def _add_untimed(db: Database, ledger: Ledger, named_days: pa.Table, recent: set[date]) -> Sequence[date]:
-    days = {*recent, *named_days["named_day"].drop_null().to_pylist()}
-    shown = db.lake.dataset("events", sorted(day for day in days if day >= db.lake.open_from))
-    db.keep("untimed", f"FROM ({_USABLE}) WHERE day IS NULL")
-    db.keep("placed", _PLACED, shown=shown.filter(ds.field("kind") == "shown"), named_days=named_days)
-    ledger.refuse(db.select("FROM placed WHERE reason IS NOT NULL"))
-    found = db.select("SELECT DISTINCT day FROM placed WHERE reason IS NULL")["day"].to_pylist()
-    for day in found:
-        _add_day(db, day, "SELECT * EXCLUDE (reason) FROM placed WHERE reason IS NULL AND day = $day")
-    return found
-
-
-def _add_day(db: Database, day: date, rows: str) -> None:
-    db.keep("fresh_events", rows, day=day)
-    db.keep("event_verdicts", _VERDICTS, earlier=db.lake.dataset("events", [day]))
-    both = "fresh_events LEFT JOIN event_verdicts USING (delivery, line, place)"
-    db.run(f"INSERT INTO judged SELECT delivery, line, day, coalesce(verdict, 'stored') FROM {both}")
-    db.write("events", day, f"FROM {both} WHERE verdict IS DISTINCT FROM 'repeat'", append=True)
+def _add_day(db: Database, day: date, fresh: TempTable, sequences: pa.Table, judged: TempTable) -> None:
+    """Append the `fresh` rows to the day, less the repeats, and add each one's verdict to `judged`."""
+    verdicts = db.keep(_VERDICTS, fresh=fresh, earlier=db.lake.dataset("events", [day]), sequences=sequences)
+    both = "FROM fresh LEFT JOIN verdicts USING (delivery, line, place)"
+    db.extend(judged, f"SELECT delivery, line, day, coalesce(verdict, 'stored') {both}", fresh=fresh, verdicts=verdicts)
+    query = f"{both} WHERE verdict IS DISTINCT FROM 'repeat'"
+    db.write("events", day, query, append=True, fresh=fresh, verdicts=verdicts)

@@ -1,7 +1,6 @@
 """The account of an ingest: what became of each line."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from datetime import date
 from typing import Any
 
@@ -20,13 +19,21 @@ REFUSALS = pa.schema({"delivery": TEXT, "line": COUNT, "day": DATE, "reason": TE
 """A null reason stands for the fault that the line was staged with."""
 
 
+def has_usable_lines(row: Row) -> bool:
+    return row["lines"] > row["rejected"]
+
+
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, new: list[Delivery], sequence: dict[str, int], retracted: set[str]) -> None:
+        """Open an account of the `new` files. `sequence` orders all deliveries, and the `retracted` ones go."""
+        self.new, self.sequence = new, sequence
+        self.sequences = pa.table([[*sequence], [*sequence.values()]], pa.schema({"delivery": TEXT, "sequence": COUNT}))
+        self.retracted = pa.table({"delivery": pa.array(retracted, TEXT)})
         self._counts: dict[tuple[str, date | None], Counter[str]] = defaultdict(Counter)
         self.refused = REFUSALS.empty_table()
 
     def count(self, tallies: pa.Table) -> None:
-        """Rows of `delivery`, `day`, `verdict` (stored, duplicate or repeat) and a number of `lines`."""
+        """Add up rows of `delivery`, `day`, `verdict` (stored, duplicate or repeat) and a number of `lines`."""
         for row in tallies.to_pylist():
             self._counts[row["delivery"], row["day"]][row["verdict"]] += row["lines"]
 
@@ -36,19 +43,20 @@ class Ledger:
     def days(self, delivery: str) -> list[date]:
         return sorted(day for key, day in self._counts if key == delivery and day)
 
-    def rows(self, deliveries: Sequence[Delivery], sequence: dict[str, int]) -> list[Row]:
+    def rows(self) -> list[Row]:
         """Rows of `deliveries`, one for each file and day. Lines with no usable day have a row of their own."""
         counts = defaultdict(Counter, {key: Counter(count) for key, count in self._counts.items()})
-        by_id, logged = {one.id: one for one in deliveries}, {day for _, day in self._counts}
+        by_id, logged = {one.id: one for one in self.new}, {day for _, day in self._counts}
         for row in self.refused.group_by(["delivery", "day", "reason"]).aggregate([("line", "count")]).to_pylist():
             delivery, day = by_id[row["delivery"]], row["day"] if row["day"] in logged else None
             if not day and staging.family(delivery.kind) != "news" and not self.days(delivery.id):
                 day = delivery.source.named_day
             counts[delivery.id, day]["forgotten" if row["reason"] == FORGOTTEN else "rejected"] += row["line_count"]
+        in_order = sorted(counts.items(), key=lambda item: (self.sequence[item[0][0]], str(item[0][1])))
         return [
             {
                 "delivery": key,
-                "sequence": sequence[key],
+                "sequence": self.sequence[key],
                 "source": str(by_id[key].source),
                 "kind": by_id[key].kind,
                 "day": day,
@@ -59,5 +67,5 @@ class Ledger:
                 "rejected": count["rejected"] + count["forgotten"],
                 "forgotten": count["forgotten"],
             }
-            for (key, day), count in sorted(counts.items(), key=lambda item: (sequence[item[0][0]], str(item[0][1])))
+            for (key, day), count in in_order
         ]

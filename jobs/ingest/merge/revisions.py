@@ -10,6 +10,9 @@ from evenfeed.jobs.ingest.formats.language import ENGLISH
 from evenfeed.jobs.ingest.merge.database import Database
 from evenfeed.jobs.ingest.merge.ledger import Ledger
 
+Scorer = Callable[[pa.Table], pa.Table]
+"""Adds a `score` to rows of `title` and `english`. It gets each new title once."""
+
 # A line that repeats a revision is not stored again, but its delivery is noted, and inherits the revision if the
 # first is retracted. A site may send its whole catalogue every day, so only the latest few are noted.
 _CONFIRMATIONS = 10
@@ -74,23 +77,23 @@ _FOR_VADER = f"""
 """
 _KNOWN = """
     SELECT title, language IS NOT NULL AS english, min(sentiment) AS score
-    FROM judged_articles WHERE sentiment_source = 'vader' GROUP BY ALL
+    FROM judged WHERE sentiment_source = 'vader' GROUP BY ALL
 """
 _UNSCORED = f"""
-    SELECT title, language IS NOT NULL AS english FROM judged_articles WHERE {_FOR_VADER}
+    SELECT title, language IS NOT NULL AS english FROM judged WHERE {_FOR_VADER}
     EXCEPT SELECT title, english FROM ({_KNOWN})
 """
 _REVISIONS = f"""
     WITH confirmations AS (
         SELECT news_id, revision, list(delivery ORDER BY sequence) AS confirmers
-        FROM (SELECT DISTINCT news_id, revision, delivery, sequence FROM judged_articles WHERE duplicate) GROUP BY ALL
+        FROM (SELECT DISTINCT news_id, revision, delivery, sequence FROM judged WHERE duplicate) GROUP BY ALL
     )
     SELECT one.* REPLACE (
         coalesce(sentiment, score) AS sentiment,
         coalesce(sentiment_source, if(score IS NULL, NULL, 'vader')) AS sentiment_source,
         (coalesce(confirmed_by, []) || coalesce(confirmers, []))[-{_CONFIRMATIONS}:] AS confirmed_by
     )
-    FROM (SELECT *, if({_FOR_VADER}, title, NULL) AS to_score FROM judged_articles WHERE NOT duplicate) AS one
+    FROM (SELECT *, if({_FOR_VADER}, title, NULL) AS to_score FROM judged WHERE NOT duplicate) AS one
     LEFT JOIN confirmations USING (news_id, revision)
     LEFT JOIN (FROM ({_KNOWN}) UNION ALL FROM scored) AS scores
         ON scores.title = to_score AND english = (language IS NOT NULL)
@@ -110,19 +113,10 @@ def replace(db: Database, deliveries: list[str], delivered: pa.Table, night: dat
     `delivered` has the `news_id`s of the new tables. With `rescoring` they also take the place of revisions that had
     no sentiment, so that the days which those blocked can pass.
     """
-    tables = {name: db.lake.dataset(name) for name in ("exposures", "reads", "pool", "first_shown")}
-    db.write(
-        "article_revisions",
-        None,
-        _REPLACE,
-        **tables,
-        revisions=db.lake.dataset("article_revisions"),
-        carried=db.lake.dataset("impressions").filter(ds.field("line").is_valid()),
-        delivered=delivered,
-        standing=_standing(db, deliveries),
-        night=night,
-        rescoring=rescoring,
-    )
+    names = {name: db.lake.dataset(name) for name in ("exposures", "reads", "pool", "first_shown")}
+    names["carried"] = db.lake.dataset("impressions").filter(ds.field("line").is_valid())
+    names |= {"revisions": db.lake.dataset("article_revisions"), "standing": _standing(db, deliveries)}
+    db.write("article_revisions", None, _REPLACE, **names, delivered=delivered, night=night, rescoring=rescoring)
 
 
 def _standing(db: Database, gone: list[str]) -> list[str]:
@@ -131,12 +125,10 @@ def _standing(db: Database, gone: list[str]) -> list[str]:
     return sorted(set(rows["delivery"].to_pylist()) - set(gone))
 
 
-def add(
-    db: Database, ledger: Ledger, parsed: ds.Dataset, files: pa.Table, score: Callable[[pa.Table], pa.Table]
-) -> None:
-    """`files` has each delivery's `dated`, `sequence` and `language`. `score` gets each new title once."""
-    db.keep("judged_articles", _JUDGED, revisions=db.lake.dataset("article_revisions"), parsed=parsed, files=files)
+def add(db: Database, ledger: Ledger, parsed: ds.Dataset, files: pa.Table, score: Scorer) -> None:
+    """Store the `parsed` articles that say something new. `files` has each one's `dated`, `sequence` and `language`."""
+    judged = db.keep(_JUDGED, revisions=db.lake.dataset("article_revisions"), parsed=parsed, files=files)
     tally = """SELECT delivery, NULL::DATE AS day, if(duplicate, 'duplicate', 'stored') AS verdict, count(*) AS lines
-        FROM judged_articles WHERE new GROUP BY ALL"""
-    ledger.count(db.select(tally))
-    db.write("article_revisions", None, _REVISIONS, scored=score(db.select(_UNSCORED)))
+        FROM judged WHERE new GROUP BY ALL"""
+    ledger.count(db.select(tally, judged=judged))
+    db.write("article_revisions", None, _REVISIONS, judged=judged, scored=score(db.select(_UNSCORED, judged=judged)))

@@ -6,38 +6,29 @@ import pyarrow.dataset as ds
 
 from evenfeed.jobs.data import forgotten_ids
 from evenfeed.jobs.ingest.formats import staging
-from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.merge.database import Database
 from evenfeed.jobs.ingest.merge.ledger import Ledger
 from evenfeed.lake.store import Lake
 from evenfeed.sql.engine import select
 
 
-def store_rejects(db: Database, ledger: Ledger, new: list[Delivery], scratch: Path, dropping: bool) -> None:
+def store_rejects(db: Database, ledger: Ledger, scratch: Path, dropping: bool) -> None:
     lake = db.lake
     if dropping or not lake.paths("rejects"):
-        db.write("rejects", None, "FROM kept WHERE delivery NOT IN (FROM retracted)", kept=lake.dataset("rejects"))
+        query = "FROM kept WHERE delivery NOT IN (FROM retracted)"
+        db.write("rejects", None, query, kept=lake.dataset("rejects"), retracted=ledger.retracted)
     refused = set(ledger.refused["delivery"].unique().to_pylist())
-    for one in (one for one in new if one.id in refused):
+    for one in (one for one in ledger.new if one.id in refused):
         columns = ", ".join(f'"{name}"' for name in staging.COLUMNS[staging.family(one.kind)])
         query = f"""
             SELECT $source AS source, line, coalesce(reason, fault) AS reason, delivery,
                 coalesce(text, concat_ws(chr(9), {columns})) AS whole,
-                if(reason = $erased OR {forgotten_ids.mentioned("whole")}, NULL, whole) AS text
+                if(reason = '{forgotten_ids.FORGOTTEN}' OR {forgotten_ids.mentioned("whole")}, NULL, whole) AS text
             FROM (FROM refused WHERE delivery = $id) JOIN staged USING (line) ORDER BY line
         """
-        db.write(
-            "rejects",
-            None,
-            query,
-            append=True,
-            refused=ledger.refused,
-            staged=ds.dataset(staging.staged_path(scratch, one)),
-            source=str(one.source),
-            id=one.id,
-            erased=forgotten_ids.FORGOTTEN,
-            digests=forgotten_ids.digests(lake),
-        )
+        staged = ds.dataset(staging.staged_path(scratch, one))
+        parameters = {"source": str(one.source), "id": one.id, "digests": forgotten_ids.digests(lake)}
+        db.write("rejects", None, query, append=True, refused=ledger.refused, staged=staged, **parameters)
 
 
 def first_reject(lake: Lake, delivery: str) -> str | None:

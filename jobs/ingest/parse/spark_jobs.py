@@ -1,23 +1,25 @@
 """Running Spark over the staged files. Its results go to a scratch folder, where `store` merges them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
+from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from evenfeed.jobs.config.workspace import Workspace
-from evenfeed.jobs.data import forgotten_ids
 from evenfeed.jobs.ingest.formats import staging
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.parse import checked_rows
 from evenfeed.jobs.ingest.parse.parsed_files import Parsed
 from evenfeed.jobs.ingest.parse.sentiment import score_titles
-from evenfeed.jobs.runtime import spark, worker_files
+from evenfeed.jobs.runtime import worker_files
 from evenfeed.lake.schemas import DATE, FLAG, IDS, NUMBER, RANK, TEXT
+
+Read = Callable[[Path, pa.Schema], DataFrame]
+"""Opens staged Parquet in Spark, which starts on the first call."""
 
 _PARSERS = {"behaviors": checked_rows.behaviors, "events": checked_rows.events, "news": checked_rows.news}
 _PARTITIONS = ds.partitioning(pa.schema({"reason": RANK, "day": DATE}), flavor="hive")
@@ -26,16 +28,16 @@ _FUSING = "spark.sql.codegen.wholeStage"
 _TITLES_A_TASK = 5000
 
 
-def parse_family(workspace: Workspace, family: str, deliveries: Sequence[Delivery], scratch: Path) -> Parsed:
+def parse_family(
+    read: Read, family: str, files: Sequence[Delivery], rules: checked_rows.Rules, scratch: Path
+) -> Parsed:
     """Parse these files, and write their rows into a folder for each `reason` and `day`."""
-    for delivery in deliveries:
+    for delivery in files:
         assert delivery.staged
         staging.staged_path(scratch, delivery).parent.mkdir(parents=True)
         delivery.staged.rename(staging.staged_path(scratch, delivery))
     schema = pa.unify_schemas([staging.schema(family), pa.schema({"delivery": TEXT, "kind": TEXT, "day_first": FLAG})])
-    lake = workspace.lake
-    rules = checked_rows.Rules(workspace.settings.timezone, lake.open_from, tuple(forgotten_ids.digests(lake)))
-    parsed = _PARSERS[family](spark.read_staged(workspace, scratch / "staged" / family, schema), rules)
+    parsed = _PARSERS[family](read(scratch / "staged" / family, schema), rules)
     folder, conf = scratch / "parsed" / family, parsed.rows.sparkSession.conf
     given, fusing = to_arrow_schema(parsed.rows.schema, timezone="UTC"), str(conf.get(_FUSING))
     columns = pa.schema((field.name, IDS if field.name in checked_rows.LISTS else field.type) for field in given)
@@ -51,11 +53,11 @@ def parse_family(workspace: Workspace, family: str, deliveries: Sequence[Deliver
     return Parsed(folder, ds.dataset(folder, columns, partitioning=_PARTITIONS), parsed.reasons)
 
 
-def score(workspace: Workspace, scratch: Path, titles: pa.Table) -> pa.Table:
+def score(read: Read, scratch: Path, titles: pa.Table) -> pa.Table:
     """Adds VADER's `score` to rows of `title` and `english`."""
     if not len(titles):
         return titles.append_column("score", pa.array([], NUMBER))
     pq.write_table(titles, scratch / "titles.parquet")
-    frame = spark.read_staged(workspace, scratch / "titles.parquet", titles.schema)
+    frame = read(scratch / "titles.parquet", titles.schema)
     tasks = min(len(titles) // _TITLES_A_TASK, frame.sparkSession.sparkContext.defaultParallelism)
     return score_titles(frame.repartition(tasks) if tasks > 1 else frame).toArrow()

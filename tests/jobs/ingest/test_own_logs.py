@@ -1,7 +1,8 @@
 """Event logs, click files, page views, article tables and EB-NeRD's files, from the file to the tables."""
 
 import json
-from datetime import UTC, date, datetime
+import random
+from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +12,7 @@ from support import SMALL, cli, reopen, rows, write
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.ingest.job import ingest
-from evenfeed.jobs.publishing.readers import readers
+from evenfeed.jobs.publishing.readers import active_readers
 from evenfeed.jobs.ranking import pool
 from evenfeed.jobs.runtime import spark
 from evenfeed.jobs.training.one_network import prepare
@@ -105,7 +106,7 @@ def test_rejects_name_line_and_reason(site):
         assert text.replace("\t", ",") == line
 
 
-def test_anonymous_readers_share_nothing_and_get_no_list_or_vector(site):
+def test_anonymous_readers_share_nothing_and_get_no_list_or_vector(site, tmp_path):
     workspace = site[0]
     first, second = pages(workspace, "impression_id IN ('3', '4')")
     assert first[0] != second[0]
@@ -115,8 +116,29 @@ def test_anonymous_readers_share_nothing_and_get_no_list_or_vector(site):
     drawn = draw(logs, workspace.settings.samples, 0).toArrow()
     ready = prepare(workspace, "lstur-ini", drawn, drawn["history"], catalogue.articles(workspace, SECOND))
     assert (len(ready.clicks), ready.model.users.names) == (5, ["ann"])
-    tonight = readers(logs, [FIRST, SECOND], FIRST, 10, spark.read(workspace, "reads")).collect()
+    tonight = active_readers(workspace, SECOND, [FIRST, SECOND], tmp_path).collect()
     assert {row.user_id: row.history for row in tonight} == {"ann": ["V1", "N7", "V2", "N2", "N1", "V3"], "null": []}
+
+
+def test_a_history_at_midnight_is_the_one_that_an_impression_then_would_get(workspace, tmp_path):
+    workspace, rng = reopen(workspace, "lists.history_days=3", "samples.history=20"), random.Random(0)
+    midnight, users = datetime(2025, 3, 5), [f"U{number}" for number in range(30)]
+
+    def read(user, hours):
+        """Whole hours make ties, and reads at midnight itself."""
+        return f"{user},{midnight - timedelta(hours=rng.randrange(*hours))},N{rng.randrange(40)}"
+
+    views = [read(user, (-2, 120)) for user in users[5:] for _ in range(rng.randrange(40))]
+    views += ["U0,2025-03-02 01:00,rare", *(f"U0,{1741100000 + second},N{second % 3}" for second in range(200))]
+    shown = [f"{at},{read(user, (1, 48))},{rng.randrange(2)}" for at, user in enumerate(users * 3)]
+    shown += [f"midnight,{user},{midnight},N0,0" for user in users]
+    workspace.lake.write("untrusted_reads", [{"day": FIRST}])
+    write(tmp_path / "in/views.csv", [VIEWS[0], *views])
+    ingest(workspace, [write(tmp_path / "in/events.csv", [HEADER, *shown]).parent])
+    expected = {user: history[-20:] for user, history, *_ in pages(workspace, "impression_id = 'midnight'")}
+    tonight = active_readers(workspace, SECOND, [SECOND], tmp_path).collect()
+    assert {row.user_id: row.history for row in tonight} == expected
+    assert "rare" not in expected["U0"], "it lies before the latest 200 reads"
 
 
 def test_only_english_titles_get_vaders_score(site):

@@ -8,13 +8,13 @@ from evenfeed.jobs.publishing.readers import readers
 from evenfeed.jobs.training.samples import draw
 
 SCHEMA = """day date, impression_key string, user_id string, time timestamp,
-    history array<string>, candidates array<string>, clicks array<string>"""
+    history array<string>, candidates array<string>, clicks array<string>, line long"""
 
 
 def frame(spark, visits):
     def row(at, user, day, hour, history, candidates, clicks):
         moment = datetime(2025, 3, day, hour, tzinfo=UTC)
-        return (moment.date(), f"k{at}", user, moment, list(history), list(candidates), clicks and list(clicks))
+        return (moment.date(), f"k{at}", user, moment, list(history), list(candidates), clicks and list(clicks), at)
 
     return spark.createDataFrame([row(at, *visit) for at, visit in enumerate(visits)], SCHEMA)
 
