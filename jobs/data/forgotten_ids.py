@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from evenfeed.lake.store import Lake
 
-# An id may hold one of these marks itself, so a text is cut at ever more of them.
+# An id may hold one of these separators itself, so a text is cut at ever more of them.
 _CUTS = (r"\t", r'[\t"]', r'[\t",;|]', r'[\s",;|]', r"""[\s",;|':={}\[\]]""", r"[^\w@.-]")
 
 FORGOTTEN = "the reader has been forgotten"

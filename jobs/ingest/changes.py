@@ -19,7 +19,7 @@ _IMPRESSION_KINDS = {"events", "behaviors"}
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangedFile:
     """A file, and another delivery that came from its path before."""
 
     file: Delivery
@@ -35,7 +35,7 @@ class Change:
     """True if the file replaces it whatever their rows say."""
 
 
-def find(home: Path, before: list[Row], files: Sequence[Delivery], asked: bool) -> list[Change]:
+def find(home: Path, before: list[Row], files: Sequence[Delivery], asked: bool) -> list[ChangedFile]:
     """Pair each changed file with the deliveries from its path. Without `asked`, a file seen there before has none."""
     by_source: dict[str, dict[str, Row]] = defaultdict(dict)
     lines: dict[str, int] = defaultdict(int)
@@ -68,7 +68,7 @@ def find(home: Path, before: list[Row], files: Sequence[Delivery], asked: bool) 
             start = None if certain else staging.starts_with(one, key, lines[key])
             # What a growing file held before is still true, and replacing it would rewrite all of its days.
             if start != "whole" or day or asked:
-                found.append(Change(one, key, row["source"], day, asked, certain or start == "cut"))
+                found.append(ChangedFile(one, key, row["source"], day, asked, certain or start == "cut"))
     return found
 
 
@@ -96,7 +96,7 @@ def still_there(settings: Settings, source: str, delivery: str, folder: Path | N
     return None
 
 
-def click_files(home: Path, before: list[Row], changes: list[Change], open_from: date) -> dict[str, str]:
+def click_files(home: Path, before: list[Row], changes: list[ChangedFile], open_from: date) -> dict[str, str]:
     """The path of each delivery of clicks whose day is open and has a changed file of impressions."""
     days = {one.day for one in changes if one.file.kind == "events" and one.day}
     closed = {row["delivery"] for row in before if row["day"] and row["day"] < open_from}

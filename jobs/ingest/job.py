@@ -13,7 +13,7 @@ from evenfeed.jobs.ingest.formats.sources import Source
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.merge.ledger import Row, has_usable_lines
 from evenfeed.jobs.ingest.merge.store_rejects import first_reject
-from evenfeed.jobs.ingest.store import Order, store
+from evenfeed.jobs.ingest.store import IngestPlan, store
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.store import Lake
 
@@ -100,8 +100,8 @@ def ingest(
             if clicks and "time" not in clicks.layout.places:  # they took their times from the changed impressions
                 new.setdefault(key, clicks)
         retracted |= {row["delivery"] for row in earlier if row["delivery"] in new}
-        order = Order(list(new.values()), retracted, changed, copies, replace)
-        counts = store(workspace, order, scratch) if new or retracted or changed or copies else []
+        plan = IngestPlan(list(new.values()), retracted, changed, copies, replace)
+        counts = store(workspace, plan, scratch) if new or retracted or changed or copies else []
         for key, name in {row["delivery"]: row["source"] for row in earlier if row["delivery"] in retracted}.items():
             if key not in new:
                 log.info("Retracted delivery %s of %s", key, name)

@@ -13,13 +13,13 @@ import pyarrow.dataset as ds
 
 from evenfeed.jobs.config.settings import Settings
 from evenfeed.jobs.config.workspace import ONE_DAY
-from evenfeed.jobs.ingest.changes import Change, still_there
+from evenfeed.jobs.ingest.changes import ChangedFile, still_there
 from evenfeed.jobs.ingest.formats import staging
 from evenfeed.jobs.ingest.formats.day_paths import path_day
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.merge.database import Database, TempTable
 from evenfeed.jobs.ingest.merge.ledger import Row, has_usable_lines
-from evenfeed.jobs.ingest.parse.parsed_files import Parsed
+from evenfeed.jobs.ingest.parse.parsed_files import ParsedFiles
 from evenfeed.lake.schemas import ANONYMOUS
 
 # A day's file may be cut in another time zone, be named for the morning after, and hold some stray lines.
@@ -35,51 +35,53 @@ _RECURRING = """
 
 
 @dataclass
-class Outcome:
-    replaced: list[Change] = field(default_factory=list)
+class Replacements:
+    replaced: list[ChangedFile] = field(default_factory=list)
     """The changes whose earlier delivery goes."""
     moved: dict[tuple[str, str], str] = field(default_factory=dict)
     """For a delivery and a path that no longer has it, another path that does."""
     notes: list[str] = field(default_factory=list)
 
 
-def decide(logs: "DeliveredLogs", changes: list[Change], settings: Settings, landing: Path) -> Outcome:
+def decide(logs: "DeliveredLogs", changes: list[ChangedFile], settings: Settings, landing: Path) -> Replacements:
     """Return which of the changed files replace their earlier deliveries, and what the user should be told."""
-    outcome, known, closed = Outcome(), logs.known, logs.open_from
+    decision, known, closed = Replacements(), logs.known, logs.open_from
     # A file with no times is judged by the logs beside it, so those come first.
     for change in sorted(changes, key=lambda one: bool(logs.days[one.file.id]), reverse=True):
         file, key = change.file, change.earlier
         if logs.days[key] and max(logs.days[key]) < closed:
             if not logs.days[file.id]:
-                outcome.notes.append(f"{file.source} has changed, but its days are closed, so they stay as stored.")
+                decision.notes.append(f"{file.source} has changed, but its days are closed, so they stay as stored.")
             continue
         held, recurring = logs.recurring(key, file.id)
-        if not (change.certain or _corrects(landing, logs, change, held, recurring, outcome)):
+        if not (change.certain or _corrects(landing, logs, change, held, recurring, decision)):
             if 2 * recurring > held or (change.day and all(logs.is_near(one, change.day) for one in (key, file.id))):
-                outcome.notes.append(
+                decision.notes.append(
                     f"{file.source} has changed, and what it held before stays too. If the file is a correction, "
                     f"run `evenfeed ingest --retract {key}`."
                 )
             continue
         others = sorted({row["source"] for row in known if row["delivery"] == key} - {change.source})
         if holder := next((source for source in others if still_there(settings, source, key)), None):
-            outcome.moved[key, change.source] = holder
+            decision.moved[key, change.source] = holder
             if held:
-                outcome.notes.append(f"{file.source} has changed. What it held before stays, since {holder} has it.")
+                decision.notes.append(f"{file.source} has changed. What it held before stays, since {holder} has it.")
             continue
-        outcome.replaced.append(change)
+        decision.replaced.append(change)
         lines = sum(row["lines"] for row in known if row["delivery"] == key)
         if recurring < held or file.lines < lines:
-            outcome.notes.append(
+            decision.notes.append(
                 f"{file.source} replaces the earlier file from its path, and lacks some of its rows: {lines} lines "
                 f"gave way to {file.lines}. If both files are true, deliver the earlier one under another name."
             )
         if min(logs.days[key], default=closed) < closed:
-            outcome.notes.append(f"{file.source} corrects no day before {closed}: `prune` has closed those.")
-    return outcome
+            decision.notes.append(f"{file.source} corrects no day before {closed}: `prune` has closed those.")
+    return decision
 
 
-def _corrects(landing: Path, logs: "DeliveredLogs", change: Change, held: int, recurring: int, so_far: Outcome) -> bool:
+def _corrects(
+    landing: Path, logs: "DeliveredLogs", change: ChangedFile, held: int, recurring: int, so_far: Replacements
+) -> bool:
     """Whether the file is a new version of the earlier delivery, and not the next file under the same name."""
     old, new, day = change.earlier, change.file.id, change.day
     if change.asked and recurring == held > 0:
@@ -99,7 +101,7 @@ class DeliveredLogs:
     """The days and the impressions of each delivery, whether it is stored or has just been parsed."""
 
     def __init__(
-        self, db: Database, known: list[Row], new: list[Delivery], parsed: dict[str, Parsed], home: Path
+        self, db: Database, known: list[Row], new: list[Delivery], parsed: dict[str, ParsedFiles], home: Path
     ) -> None:
         self._db, self._home, self._parsed = db, home, parsed
         self.known, self.open_from = known, db.lake.open_from

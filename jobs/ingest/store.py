@@ -9,7 +9,7 @@ from pathlib import Path
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import catalogue, forgotten_ids
 from evenfeed.jobs.ingest import replacing
-from evenfeed.jobs.ingest.changes import Change
+from evenfeed.jobs.ingest.changes import ChangedFile
 from evenfeed.jobs.ingest.formats import staging
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.merge.database import database
@@ -32,23 +32,23 @@ _REFUSED = """
 
 
 @dataclass(frozen=True)
-class Order:
+class IngestPlan:
     """What one ingest is to store and take out."""
 
     new: list[Delivery]
     retracted: set[str]
     """A delivery that is both new and retracted is read afresh."""
-    changes: list[Change]
+    changes: list[ChangedFile]
     copies: list[Row]
     replace: bool
 
 
-def store(workspace: Workspace, order: Order, scratch: Path) -> list[Row]:
-    """Carry out an order, and return the rows of `deliveries` for its new files."""
+def store(workspace: Workspace, plan: IngestPlan, scratch: Path) -> list[Row]:
+    """Carry out the plan, and return the rows of `deliveries` for its new files."""
     lake, settings = workspace.lake, workspace.settings
-    new, before, open_from = order.new, lake.read("deliveries").to_pylist(), lake.open_from
-    withdrawn = [row for row in before if row["delivery"] in order.retracted]
-    asked = {one.earlier for one in order.changes if one.asked and one.certain}
+    new, before, open_from = plan.new, lake.read("deliveries").to_pylist(), lake.open_from
+    withdrawn = [row for row in before if row["delivery"] in plan.retracted]
+    asked = {one.earlier for one in plan.changes if one.asked and one.certain}
     _require_open(withdrawn + [row for row in before if row["delivery"] in asked], open_from)
     sequence = {row["delivery"]: row["sequence"] for row in before if has_usable_lines(row)}
     first = max((row["sequence"] for row in before), default=0) + 1
@@ -59,48 +59,48 @@ def store(workspace: Workspace, order: Order, scratch: Path) -> list[Row]:
         from evenfeed.jobs.runtime import spark
 
         read = partial(spark.read_staged, workspace)
-        rules = checked_rows.Rules(settings.timezone, open_from, tuple(forgotten_ids.digests(lake)))
+        options = checked_rows.ParseOptions(settings.timezone, open_from, tuple(forgotten_ids.digests(lake)))
         for family in staging.COLUMNS:
             if files := [one for one in new if staging.family(one.kind) == family]:
                 with progress.working(f"Parsing {family}"):
-                    parsed[family] = spark_jobs.parse_family(read, family, files, rules, scratch)
+                    parsed[family] = spark_jobs.parse_family(read, family, files, options, scratch)
 
     with drafting(lake) as draft, database(draft, settings.input.memory_gb) as db, progress.working("Storing"):
-        outcome = replacing.Outcome()
-        if order.changes:
-            logs = replacing.DeliveredLogs(db, before + order.copies, new, parsed, workspace.home)
-            outcome = replacing.decide(logs, order.changes, settings, workspace.landing)
-        replaced = {one.earlier for one in outcome.replaced} - order.retracted
+        decision = replacing.Replacements()
+        if plan.changes:
+            logs = replacing.DeliveredLogs(db, before + plan.copies, new, parsed, workspace.home)
+            decision = replacing.decide(logs, plan.changes, settings, workspace.landing)
+        replaced = {one.earlier for one in decision.replaced} - plan.retracted
         # A closed day takes no lines, so it keeps those of a replaced file.
         outdated = [row for row in before if row["delivery"] in replaced and not _is_closed(row, open_from)]
-        ledger, gone = Ledger(new, sequence, order.retracted | replaced), withdrawn + outdated
+        ledger, gone = Ledger(new, sequence, plan.retracted | replaced), withdrawn + outdated
         for one in parsed.values():
             ledger.refuse(db.select(_REFUSED, parsed=one.rows, reasons=one.reasons))
         notes = store_logs(db, ledger, parsed, gone, settings, workspace.home)
-        retract_articles(db, parsed.get("news"), withdrawn, outdated, order.replace)
+        retract_articles(db, parsed.get("news"), withdrawn, outdated, plan.replace)
         if "news" in parsed:
             score = partial(spark_jobs.score, read, scratch)
             notes += store_articles(db, ledger, parsed["news"].rows, score, settings.quality)
         draft.write("articles", catalogue.articles(replace(workspace, lake=draft), date.max))
         rows = ledger.rows()
         store_rejects(db, ledger, scratch, dropping=bool(gone))
-        _require_replacements(draft, order, rows, before, outcome.replaced)
+        _require_replacements(draft, plan, rows, before, decision.replaced)
         # A day's file may be changed back, so what it replaces is not barred.
-        barred = {one.earlier for one in outcome.replaced if one.asked and not one.day}
+        barred = {one.earlier for one in decision.replaced if one.asked and not one.day}
         _note_retractions(draft, new, withdrawn + [row for row in outdated if row["delivery"] in barred])
-        draft.write("deliveries", _deliveries(before, order, replaced, outcome.moved, rows, open_from))
+        draft.write("deliveries", _deliveries(before, plan, replaced, decision.moved, rows, open_from))
         if draft.days("impressions") or draft.days("events") or any(row["stored"] for row in rows):
             lake.fix_timezone(settings.timezone)
-    for change in outcome.replaced:
+    for change in decision.replaced:
         log.info("%s replaces delivery %s", change.file.source, change.earlier)
-    for note in dict.fromkeys(outcome.notes + notes):
+    for note in dict.fromkeys(decision.notes + notes):
         log.warning("%s", note)
     return rows
 
 
 def _deliveries(
     before: list[Row],
-    order: Order,
+    plan: IngestPlan,
     replaced: set[str],
     moved: dict[tuple[str, str], str],
     rows: list[Row],
@@ -111,14 +111,14 @@ def _deliveries(
         row
         for row in before
         if not _is_copy(row)
-        and row["delivery"] not in order.retracted
+        and row["delivery"] not in plan.retracted
         and (row["delivery"] not in replaced or _is_closed(row, open_from))
     ]
     counted = [row | {"source": moved.get((row["delivery"], row["source"]), row["source"])} for row in counted + rows]
     main = {row["delivery"]: row for row in counted if row["delivery"] not in replaced}
     # A file that is read afresh from a further path is still at its first one too.
-    reread = [row | NO_LINES for row in before if row["delivery"] in order.retracted]
-    paths = {(row["delivery"], row["source"]): row for row in [*filter(_is_copy, before), *reread, *order.copies]}
+    reread = [row | NO_LINES for row in before if row["delivery"] in plan.retracted]
+    paths = {(row["delivery"], row["source"]): row for row in [*filter(_is_copy, before), *reread, *plan.copies]}
     return counted + [
         row | {"sequence": main[key]["sequence"]}
         for (key, source), row in paths.items()
@@ -145,22 +145,22 @@ def _require_open(gone: list[Row], open_from: date) -> None:
 
 
 def _require_replacements(
-    draft: Lake, order: Order, rows: list[Row], before: list[Row], replaced: list[Change]
+    draft: Lake, plan: IngestPlan, rows: list[Row], before: list[Row], replaced: list[ChangedFile]
 ) -> None:
     """Raise if a file with no usable line would take the place of one that had some."""
-    fresh = {one.id for one in order.new}
+    fresh = {one.id for one in plan.new}
     unusable = fresh - {row["delivery"] for row in rows if row["lines"] > row["rejected"] - row["forgotten"]}
     stored = [row for row in before if has_usable_lines(row)]
     losing = [change.file for change in replaced if any(row["delivery"] == change.earlier for row in stored)]
     # Clicks that are only read again because their impressions changed may rightly fit none of them.
-    withdrawn = [row for row in stored if row["delivery"] in order.retracted]
+    withdrawn = [row for row in stored if row["delivery"] in plan.retracted]
     names = {
         name
         for row in withdrawn
-        if order.replace or row["delivery"] not in fresh
+        if plan.replace or row["delivery"] not in fresh
         for name in (row["delivery"], row["source"])
     }
-    for one in losing + [one for one in order.new if names & {one.id, str(one.source)}]:
+    for one in losing + [one for one in plan.new if names & {one.id, str(one.source)}]:
         if one.id in unusable:
             raise EvenfeedError(
                 f"No line of {one.source} could be used, so nothing was replaced or stored. "

@@ -14,10 +14,10 @@ CATEGORY_OF = np.unique([subtopic.category for subtopic in SUBTOPICS], return_in
 # The site has published at the same pace for this long before the logs begin. Over a week of logs that
 # leaves about three articles in five to the histories, as in MIND-small.
 BACK_DAYS = 10
-# An article's exposure falls by a factor e in this time, which leaves half of a day's slots to that day.
+# An article's exposure falls by a factor e in this time, which leaves half of a day's candidates to that day.
 FADE_HOURS = 16
 LIVE_HOURS = 72
-# A small site keeps its articles live for longer, so that a long page can still be filled.
+# A small site keeps its articles live for longer, so that a long impression can still be filled.
 MIN_LIVE = 300
 EXPOSURE_SPREAD = 1.8
 # Editors tend to promote the better articles: the correlation of prominence and quality.
@@ -25,7 +25,7 @@ EDITORS_EYE = 0.4
 
 
 @dataclass(frozen=True)
-class Catalogue:
+class SimulatedArticles:
     """One entry per article, in order of publication."""
 
     ids: list[str]
@@ -49,7 +49,7 @@ class Catalogue:
         return articles[order], np.cumsum(weight[order]) / weight.sum()
 
 
-def make_catalogue(articles: int, days: int, rng: np.random.Generator) -> Catalogue:
+def make_catalogue(articles: int, days: int, rng: np.random.Generator) -> SimulatedArticles:
     daily = max(1, articles // (days + BACK_DAYS))
     back = rng.integers(-24 * BACK_DAYS, 0, articles - daily * days)
     new = 24 * np.repeat(np.arange(days), daily) + rng.integers(0, 24, daily * days)
@@ -58,7 +58,7 @@ def make_catalogue(articles: int, days: int, rng: np.random.Generator) -> Catalo
     vader = SentimentIntensityAnalyzer()
     # Clipped, or one article of a small catalogue could take a whole day's exposure.
     prominence = rng.standard_normal(articles).clip(-3, 3)
-    return Catalogue(
+    return SimulatedArticles(
         # Shuffled, so that an id says nothing about age.
         ids=[f"N{number}" for number in rng.permutation(articles) + 1],
         titles=titles,

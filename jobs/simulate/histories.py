@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from evenfeed.jobs.simulate.catalogue import CATEGORY_OF, SUBTOPIC_SHARES, Catalogue
-from evenfeed.jobs.simulate.readers import Readers
+from evenfeed.jobs.simulate.catalogue import CATEGORY_OF, SUBTOPIC_SHARES, SimulatedArticles
+from evenfeed.jobs.simulate.readers import Audience
 from evenfeed.models.ragged import Ragged
 
 MAX_HISTORY = 500
@@ -21,7 +21,7 @@ STRAY = 0.3
 # Each of the latest few clicks follows the passing interest with this chance.
 RECENT_CLICKS = 4
 RECENT_PASSING = 0.4
-# Converts a tone preference, per unit of compound, to a tilt across a whole shelf sorted by tone.
+# Converts a tone preference, per unit of compound, to a tilt across a whole subtopic sorted by tone.
 TONE_RANGE = 1.2
 READERS_PER_BLOCK = 20_000
 
@@ -45,11 +45,11 @@ class Histories:
         )
 
 
-class _Shelves:
+class _BackCatalogue:
     """The back catalogue laid along [0, 1] by category, subtopic and tone, each article as wide as it is
     popular, so that drawing from a subtopic or a category is one search."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: SimulatedArticles) -> None:
         back = catalogue.published_before(0)
         subtopic = catalogue.subtopic[:back]
         weight = np.exp(POPULARITY_SPREAD * catalogue.prominence[:back])
@@ -64,19 +64,19 @@ class _Shelves:
         """An article of each subtopic, or its neighbour if it has none, leaning towards each tone."""
         tilt = TONE_RANGE * tone
         along = np.log1p(rng.random(len(tone)) * np.expm1(tilt)) / tilt  # density ∝ exp(tilt · along)
-        places = np.searchsorted(self.edges, self.start[subtopic] + along * self.width[subtopic])
-        return self.articles[np.minimum(places, len(self.articles) - 1)]
+        positions = np.searchsorted(self.edges, self.start[subtopic] + along * self.width[subtopic])
+        return self.articles[np.minimum(positions, len(self.articles) - 1)]
 
 
 def make_histories(
-    catalogue: Catalogue, readers: Readers, visits: list[np.ndarray], rng: np.random.Generator
+    catalogue: SimulatedArticles, readers: Audience, visits: list[np.ndarray], rng: np.random.Generator
 ) -> Histories:
     count = len(readers.tone)
     draws = np.rint(rng.lognormal(np.log(MEDIAN_DRAWS), DRAWS_SPREAD, count)).clip(1, MAX_HISTORY).astype(int)
     draws[rng.random(count) < EMPTY_SHARE / _first_day_share(visits, count)] = 0
-    shelves = _Shelves(catalogue)
+    back_catalogue = _BackCatalogue(catalogue)
     blocks = np.split(np.arange(count), range(READERS_PER_BLOCK, count, READERS_PER_BLOCK))
-    pasts = [_draw_pasts(shelves, readers, who, draws[who], rng) for who in blocks]
+    pasts = [_draw_pasts(back_catalogue, readers, who, draws[who], rng) for who in blocks]
     articles, lengths = zip(*((past.values, past.lengths) for past in pasts), strict=True)
     return Histories(Ragged.from_lengths(np.concatenate(articles), np.concatenate(lengths)))
 
@@ -92,18 +92,18 @@ def _first_day_share(visits: list[np.ndarray], readers: int) -> float:
 
 
 def _draw_pasts(
-    shelves: _Shelves, readers: Readers, who: np.ndarray, draws: np.ndarray, rng: np.random.Generator
+    back_catalogue: _BackCatalogue, readers: Audience, who: np.ndarray, draws: np.ndarray, rng: np.random.Generator
 ) -> Ragged:
-    slots = Ragged.places(draws)
-    rows, places = slots.rows, slots.positions
+    entries = Ragged.places(draws)
+    rows, positions = entries.rows, entries.positions
     reader, size = who[rows], len(rows)
     source = rng.choice(len(SOURCE_SHARES), size, p=SOURCE_SHARES)
     anywhere = rng.choice(len(SUBTOPIC_SHARES), size, p=SUBTOPIC_SHARES)
     subtopic = np.choose(source, [readers.lasting[reader, 0], readers.lasting[reader, 1], anywhere])
-    passing = (places >= draws[rows] - RECENT_CLICKS) & (rng.random(size) < RECENT_PASSING)
+    passing = (positions >= draws[rows] - RECENT_CLICKS) & (rng.random(size) < RECENT_PASSING)
     subtopic = np.where(passing, readers.passing[reader], subtopic)
     subtopic = np.where(rng.random(size) < STRAY, _siblings(subtopic, rng), subtopic)
-    return slots.with_values(shelves.draw(subtopic, readers.tone[reader], rng)).distinct()
+    return entries.with_values(back_catalogue.draw(subtopic, readers.tone[reader], rng)).distinct()
 
 
 def _siblings(subtopic: np.ndarray, rng: np.random.Generator) -> np.ndarray:

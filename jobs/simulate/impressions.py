@@ -4,18 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenfeed.jobs.simulate.catalogue import Catalogue
-from evenfeed.jobs.simulate.readers import Readers
+from evenfeed.jobs.simulate.catalogue import SimulatedArticles
+from evenfeed.jobs.simulate.readers import Audience
 from evenfeed.models.ragged import Ragged
 
 # Relative traffic from midnight on: a morning peak and a quiet night.
 TRAFFIC = np.array([1, 1, 1, 2, 3, 5, 7, 8, 8, 8, 8, 8, 7, 6, 5, 4, 4, 4, 3, 2, 2, 2, 1, 1])
-# Page lengths follow a Weibull curve, fitted to MIND's mean of 37 and median of 24.
+# Impression lengths follow a Weibull curve, fitted to MIND's mean of 37 and median of 24.
 MIN_CANDIDATES = 2
 MAX_CANDIDATES = 300
 LENGTH_SHAPE = 0.92
 LENGTH_SCALE = 34
-# Clicks after the first are geometric, and likelier on long pages.
+# Clicks after the first are geometric, and likelier on long impressions.
 EXTRA_CLICKS_PER_CANDIDATE = 0.0138
 # In logits, like the readers' interests.
 QUALITY_PULL = 0.55
@@ -23,7 +23,7 @@ STALENESS_PER_DAY = 0.25
 ALREADY_READ = 50
 
 
-class Pages(NamedTuple):
+class ImpressionBlock(NamedTuple):
     candidates: Ragged
     clicked: np.ndarray  # one flag per candidate
 
@@ -33,15 +33,15 @@ def draw_seconds(count: int, rng: np.random.Generator) -> np.ndarray:
     return np.sort(3600 * rng.choice(24, count, p=TRAFFIC / TRAFFIC.sum()) + rng.integers(0, 3600, count))
 
 
-def draw_pages(
-    catalogue: Catalogue,
-    readers: Readers,
+def draw_impressions(
+    catalogue: SimulatedArticles,
+    readers: Audience,
     who: np.ndarray,
     history: Ragged,
     hour: int,
     rng: np.random.Generator,
-) -> Pages:
-    """One page for each of `who`. What is shown ignores the reader; what is clicked does not."""
+) -> ImpressionBlock:
+    """One impression for each of `who`. What is shown ignores the reader; what is clicked does not."""
     shown = _draw_candidates(catalogue, len(who), hour, rng)
     articles, lengths, rows = shown.values, shown.lengths, shown.rows
     appeal = (
@@ -56,24 +56,24 @@ def draw_pages(
     clicks = np.minimum(rng.geometric(1 / (1 + EXTRA_CLICKS_PER_CANDIDATE * lengths)), lengths - 1)
     best_first = articles[np.argsort(rows * (np.ptp(appeal) + 1) - appeal)]
     shuffled = np.argsort(rows + rng.random(len(rows)) / 2)
-    return Pages(shown.with_values(best_first[shuffled]), (shown.positions < clicks[rows])[shuffled])
+    return ImpressionBlock(shown.with_values(best_first[shuffled]), (shown.positions < clicks[rows])[shuffled])
 
 
-def _draw_candidates(catalogue: Catalogue, count: int, hour: int, rng: np.random.Generator) -> Ragged:
-    """Distinct articles for each page, in proportion to exposure, without a pages-by-articles matrix.
+def _draw_candidates(catalogue: SimulatedArticles, count: int, hour: int, rng: np.random.Generator) -> Ragged:
+    """Distinct articles for each impression, in proportion to exposure, without an impressions-by-articles matrix.
 
-    A page of n takes one article from each nth of the cumulative exposure. Where an article is wide enough
+    An impression of n takes one article from each nth of the cumulative exposure. Where an article is wide enough
     to be hit twice, the second hit moves on to the next most exposed.
     """
     live, cumulative = catalogue.live(hour)
     lengths = MIN_CANDIDATES + (LENGTH_SCALE * rng.weibull(LENGTH_SHAPE, count)).astype(int)
     lengths = np.minimum(lengths, min(MAX_CANDIDATES, len(live)))
-    slots = Ragged.places(lengths)
-    rows, places = slots.rows, slots.positions
-    hits = np.searchsorted(cumulative, (places + rng.random(len(rows))) / lengths[rows])
-    skipped = np.clip(hits - places, 0, len(live) - lengths[rows])
-    floor = rows * len(live)  # restarts the running maximum at each page
-    return slots.with_values(live[np.maximum.accumulate(skipped + floor) - floor + places])
+    entries = Ragged.places(lengths)
+    rows, positions = entries.rows, entries.positions
+    hits = np.searchsorted(cumulative, (positions + rng.random(len(rows))) / lengths[rows])
+    skipped = np.clip(hits - positions, 0, len(live) - lengths[rows])
+    floor = rows * len(live)  # restarts the running maximum at each impression
+    return entries.with_values(live[np.maximum.accumulate(skipped + floor) - floor + positions])
 
 
 def _in_history(rows: np.ndarray, articles: np.ndarray, history: Ragged) -> np.ndarray:

@@ -24,26 +24,26 @@ _KINSHIP = np.maximum(np.eye(len(CATEGORY_OF)), CATEGORY_SPILL * np.equal.outer(
 
 
 @dataclass
-class Readers:
+class Audience:
     lasting: np.ndarray  # [readers, len(LASTING_PULLS)] subtopics
     passing: np.ndarray  # [readers] the subtopic of the moment
     tone: np.ndarray  # [readers]
 
     def interest(self, who: np.ndarray) -> np.ndarray:
-        """[len(who), subtopics]: the strongest pull that each subtopic has on each of these readers."""
+        """The strongest pull that each subtopic has on each of these readers, as [len(who), subtopics]."""
         interest = PASSING_PULL * _KINSHIP[self.passing[who]]
         for liked, pull in zip(self.lasting[who].T, LASTING_PULLS, strict=True):
             np.maximum(interest, pull * _KINSHIP[liked], out=interest)
         return interest
 
     def drift(self, rng: np.random.Generator) -> None:
-        """Overnight, some readers move on to another passing interest."""
+        """Move some readers on to another passing interest, as happens overnight."""
         moving = np.flatnonzero(rng.random(len(self.passing)) < DAILY_DRIFT)
         self.passing[moving] = _draw_subtopics(len(moving), rng)
 
 
-def make_readers(count: int, rng: np.random.Generator) -> Readers:
-    return Readers(
+def make_readers(count: int, rng: np.random.Generator) -> Audience:
+    return Audience(
         lasting=_draw_subtopics(count * len(LASTING_PULLS), rng).reshape(count, -1),
         passing=_draw_subtopics(count, rng),
         tone=rng.normal(TONE_MEAN, TONE_SPREAD, count),

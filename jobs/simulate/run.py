@@ -9,12 +9,12 @@ import numpy as np
 
 from evenfeed.jobs.simulate.catalogue import make_catalogue
 from evenfeed.jobs.simulate.histories import make_histories
-from evenfeed.jobs.simulate.impressions import MIN_CANDIDATES, draw_pages, draw_seconds
+from evenfeed.jobs.simulate.impressions import MIN_CANDIDATES, draw_impressions, draw_seconds
 from evenfeed.jobs.simulate.readers import make_readers, plan_visits
 from evenfeed.jobs.simulate.tsv import BehaviorLines, news_lines
 
 # About 150,000 candidates: enough to hide Python's overhead, and a few megabytes an array.
-PAGES_PER_BLOCK = 4_000
+IMPRESSIONS_PER_BLOCK = 4_000
 
 
 def simulate(
@@ -87,10 +87,10 @@ class _Site:
         for hour, block in _blocks(seconds):
             who = visits[block]
             history = self.histories.of(who)
-            pages = draw_pages(self.catalogue, self.readers, who, history, 24 * index + hour, self.rng)
-            clickers.append(np.repeat(who, pages.candidates.lengths)[pages.clicked])
-            clicked.append(pages.candidates.values[pages.clicked])
-            yield self.lines.format(day, seconds[block], who, history, pages)
+            drawn = draw_impressions(self.catalogue, self.readers, who, history, 24 * index + hour, self.rng)
+            clickers.append(np.repeat(who, drawn.candidates.lengths)[drawn.clicked])
+            clicked.append(drawn.candidates.values[drawn.clicked])
+            yield self.lines.format(day, seconds[block], who, history, drawn)
         self.histories.extend(np.concatenate(clickers), np.concatenate(clicked))
         self.readers.drift(self.rng)
 
@@ -99,12 +99,12 @@ def _blocks(seconds: np.ndarray) -> Iterator[tuple[int, slice]]:
     """Runs of impressions within one hour, and so with the same articles on show."""
     edges = np.searchsorted(seconds, 3600 * np.arange(25))
     for hour in range(24):
-        for first in range(edges[hour], edges[hour + 1], PAGES_PER_BLOCK):
-            yield hour, slice(first, min(first + PAGES_PER_BLOCK, edges[hour + 1]))
+        for first in range(edges[hour], edges[hour + 1], IMPRESSIONS_PER_BLOCK):
+            yield hour, slice(first, min(first + IMPRESSIONS_PER_BLOCK, edges[hour + 1]))
 
 
 def _write_folder(folder: Path, files: dict[str, Iterable[str]]) -> None:
-    """The folder appears whole or not at all, so an interrupted run leaves no half day to be ingested."""
+    """Write the files into a folder that appears whole or not at all, so that no half day can be ingested."""
     with TemporaryDirectory(prefix=".simulating-", dir=folder.parent) as scratch:
         draft = Path(scratch, folder.name)
         draft.mkdir()

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenfeed.jobs.simulate.catalogue import Catalogue
-from evenfeed.jobs.simulate.impressions import Pages
+from evenfeed.jobs.simulate.catalogue import SimulatedArticles
+from evenfeed.jobs.simulate.impressions import ImpressionBlock
 from evenfeed.jobs.simulate.topics import SUBTOPICS
 from evenfeed.models.ragged import Ragged
 
 
-def news_lines(catalogue: Catalogue, articles: range) -> Iterator[str]:
+def news_lines(catalogue: SimulatedArticles, articles: range) -> Iterator[str]:
     """Id, category, subcategory, title, abstract, URL and two entity lists. The URL marks it as simulated."""
     for article in articles:
         news_id, title = catalogue.ids[article], catalogue.titles[article]
@@ -24,17 +24,17 @@ def news_lines(catalogue: Catalogue, articles: range) -> Iterator[str]:
 class BehaviorLines:
     """Formats impressions, numbering them from 1 across all days."""
 
-    def __init__(self, catalogue: Catalogue) -> None:
+    def __init__(self, catalogue: SimulatedArticles) -> None:
         self._ids = pa.array(catalogue.ids)
         self._labelled = pa.array([f"{news_id}-{label}" for news_id in catalogue.ids for label in (0, 1)])
         self._written = 0
 
-    def format(self, day: date, seconds: np.ndarray, who: np.ndarray, history: Ragged, pages: Pages) -> str:
+    def format(self, day: date, seconds: np.ndarray, who: np.ndarray, history: Ragged, drawn: ImpressionBlock) -> str:
         rows = zip(
             who.tolist(),
             map(_clock, seconds.tolist()),
             _join(self._ids, history),
-            _join(self._labelled, pages.candidates.with_values(2 * pages.candidates.values + pages.clicked)),
+            _join(self._labelled, drawn.candidates.with_values(2 * drawn.candidates.values + drawn.clicked)),
             strict=True,
         )
         first = self._written + 1

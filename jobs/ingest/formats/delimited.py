@@ -39,7 +39,7 @@ def record(texts: list[str], at: int, separator: str) -> tuple[list[str] | None,
 
 
 def tabs_are_quoted(blocks: Iterable[Block]) -> bool:
-    """MIND has no quoting. A TSV has it only if every quote fits CSV's rules, and some field needed them."""
+    """Whether a TSV uses quoting, unlike MIND's: every quote fits CSV's rules, and some field needed them."""
     needed = False
     texts = (text for block in blocks for text in block.lines)
     for number, text in enumerate(texts):

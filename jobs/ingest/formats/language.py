@@ -35,7 +35,7 @@ def leaning(title: str) -> int:
 
 
 def _is_foreign(word: str) -> bool:
-    """English borrows é, as in café, but hardly any other letter."""
+    """Whether a word has a letter that English does not use. It borrows é, as in café, but hardly any other."""
     plain = unicodedata.normalize("NFKC", word)
     unusual = [letter for letter in plain if letter.isalpha() and not letter.isascii() and letter != "é"]
     return bool(unusual) and (plain[0].islower() or not unicodedata.name(unusual[0], "").startswith("LATIN"))

@@ -43,8 +43,8 @@ _NAMES = {
     "sentiment_label": "sentimentlabel",
     "url": "url",
 }
-_PAGE = ("impression_id", "user_id", "time")
-_ABOUT = ("category", "subcategory", "published_at", "expires_at", "language", "sentiment", "sentiment_label", "url")
+IMPRESSION = ("impression_id", "user_id", "time")
+_EXTRAS = ("category", "subcategory", "published_at", "expires_at", "language", "sentiment", "sentiment_label", "url")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def recognise(names: Sequence[str], settings: Settings) -> Places:
         known = [*own.get(column, []), *(name for name in usual.split() if name not in taken)]
         if found := next((name for name in known if name and name in bare), None):
             places[column] = bare.index(found)
-    # A bare "id" is the row's own: an article's in a table of articles, and a page's where a row is a page.
+    # A bare "id" is the row's own: an article's in a table of articles, or an impression's where a row is one.
     if "id" in bare and "id" not in taken:
         if "title" in places and not places.keys() >= {"user_id", "time"}:
             places.setdefault("news_id", bare.index("id"))
@@ -113,24 +113,24 @@ def _shape(
     in_view = "candidates" in found and _bare(names[found["candidates"]]) == "articleidsinview"
     if "candidates" in found and "user_id" in found and (in_view or "news_id" not in found):
         if "clicks" in found or in_view:
-            return "events", (*_PAGE, "candidates"), ("date", "clicks")
+            return "events", (*IMPRESSION, "candidates"), ("date", "clicks")
         if "clicked" not in found:
-            return "behaviors", (*_PAGE, "history", "candidates"), ("date",)
+            return "behaviors", (*IMPRESSION, "history", "candidates"), ("date",)
     # An article may have an author's id and a count of clicks, but no time other than its own.
     timed = found.get("time") not in (None, found.get("published_at"))
     named = _named_kind(source, settings)
     if "impression_id" not in found and "title" in found and not ("user_id" in found and (timed or named)):
-        return "news", ("news_id", "title"), _ABOUT
+        return "news", ("news_id", "title"), _EXTRAS
     if not found.keys() & {"user_id", "impression_id", "clicked"} and found.keys() & {"category", "news_id"}:
-        return "news", ("news_id", "title"), _ABOUT
+        return "news", ("news_id", "title"), _EXTRAS
     # A log of clicks or of views may name its one type of event in a column.
     typed = named in ("clicks", "views") and "clicked" in found and _bare(names[found["clicked"]]).startswith("event")
     if "clicked" in found and ("impression_id" in found or not typed):
-        return "events", (*_PAGE, "news_id", "clicked"), ("date",)
+        return "events", (*IMPRESSION, "news_id", "clicked"), ("date",)
     if named == "clicks" and "impression_id" in found:
         return "clicks", ("impression_id", "news_id"), ("user_id", "time", "date")
     if named == "events":
-        return "events", (*_PAGE, "news_id"), ("date",)
+        return "events", (*IMPRESSION, "news_id"), ("date",)
     if named or (len(names) == 3 and found.keys() >= {"user_id", "time", "news_id"}):
         return named or "views", ("user_id", "time", "news_id"), ("date",)
     if found.keys() & {"user_id", "impression_id"}:

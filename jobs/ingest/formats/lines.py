@@ -24,7 +24,7 @@ def blocks(source: Source, settings: Input) -> Iterator[Block]:
         # Files joined end to end have a byte-order mark at the start of each part.
         lines = (rest + text).replace("\n\ufeff", "\n").removeprefix("\ufeff").split("\n")
         if len(lines[0]) > limits.LINE:  # a block is shorter than the limit, so no later line can be past it
-            raise EvenfeedError(f"Line {number} of {source} has over {limits.LINE:,} characters. Mend or remove it.")
+            raise EvenfeedError(f"Line {number} of {source} has over {limits.LINE:,} characters. Fix or remove it.")
         rest = lines.pop()
         yield Block(number, lines)
         number += len(lines)

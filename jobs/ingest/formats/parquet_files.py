@@ -71,13 +71,13 @@ def _batches(source: Source, settings: Input, names: list[str], places: Places) 
             default=1,
         )
         if values > _BATCH_VALUES:
-            raise EvenfeedError(f"{source} has lists of over {_BATCH_VALUES:,} values. Mend or remove them.")
+            raise EvenfeedError(f"{source} has lists of over {_BATCH_VALUES:,} values. Fix or remove them.")
         for batch in file.iter_batches(min(_BATCH_ROWS, _BATCH_VALUES // max(values, 1)), columns=set(wanted)):
             table = _flat(pa.table(batch)).select(wanted)
             sizes = sum(_characters(column.combine_chunks()) for column in table.columns)
             if (long := np.flatnonzero(sizes > limits.LINE)).size:
                 raise EvenfeedError(
-                    f"Row {number + long[0]} of {source} has over {limits.LINE:,} characters. Mend or remove it."
+                    f"Row {number + long[0]} of {source} has over {limits.LINE:,} characters. Fix or remove it."
                 )
             step = max(int(_SLICE_BYTES // max(np.max(sizes, initial=0), 1)), 1)
             for rows in (table.slice(start, step) for start in range(0, len(table), step)):

@@ -134,7 +134,7 @@ class Source:
 
 
 def full_path(path: Path) -> Path:
-    """The same for a file from any working folder. A link to a file keeps its own name."""
+    """The absolute path, the same from any working folder. A link to a file keeps its own name."""
     path = path.expanduser()
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 

@@ -22,14 +22,13 @@ import pyarrow.parquet as pq
 from evenfeed.jobs.config.settings import Settings
 from evenfeed.jobs.ingest.formats import json_files, language, lines, parquet_files, text_files
 from evenfeed.jobs.ingest.formats.dates import DateOrder
-from evenfeed.jobs.ingest.formats.layout import LISTS, Kind, Layout
+from evenfeed.jobs.ingest.formats.layout import IMPRESSION, LISTS, Kind, Layout
 from evenfeed.jobs.ingest.formats.sources import Source
 from evenfeed.jobs.runtime import progress
 
-_PAGE = ["impression_id", "user_id", "time"]
 COLUMNS = {
-    "behaviors": [*_PAGE, "history", "candidates"],
-    "events": [*_PAGE, "news_id", "clicked", *LISTS],
+    "behaviors": [*IMPRESSION, "history", "candidates"],
+    "events": [*IMPRESSION, "news_id", "clicked", *LISTS],
     "news": [
         *("news_id", "category", "subcategory", "title", "published_at", "expires_at"),
         *("language", "sentiment", "sentiment_label", "url"),
@@ -78,7 +77,7 @@ def schema(name: str) -> pa.Schema:
 
 
 def staged_path(scratch: Path, delivery: Delivery) -> Path:
-    """What holds for a whole file is in the names of its folders, which Spark reads as columns."""
+    """Where Spark reads a staged file. What holds for the whole file is in folder names, which become columns."""
     facts = f"delivery={delivery.id}/kind={delivery.kind}/day_first={str(bool(delivery.day_first)).lower()}"
     return scratch / "staged" / family(delivery.kind) / facts / "rows.parquet"
 
@@ -128,7 +127,7 @@ def examine(source: Source, settings: Settings, folder: Path | None = None) -> D
 
 
 def examine_all(sources: list[Source], settings: Settings, folder: Path | None = None) -> Iterator[Delivery]:
-    """In order. Two files are read at once, since about half of the work runs outside Python's lock."""
+    """Examine the files in order, two at once, since about half of the work runs outside Python's lock."""
     with ThreadPoolExecutor(2) as threads:
         examined = threads.map(partial(examine, settings=settings, folder=folder), sources)
         yield from progress.track(examined, "Reading files", len(sources))
@@ -184,7 +183,7 @@ def _tidy(batch: pa.Table) -> pa.Table:
 
 
 def _whole_ids(batches: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """pandas writes the id 7 as 7.0 once another is blank. In a column that starts with only such ids, it is 7."""
+    """Turn 7.0 into 7 in a column that starts with only such ids, as pandas writes them once one is blank."""
     as_floats: dict[str, bool] = {}
     for batch in batches:
         for name in (name for name in _IDS if name in batch.column_names):
@@ -204,7 +203,7 @@ def _bytes(values: pa.Array) -> np.ndarray:
 
 
 def _digest(digests: dict[str, Any], name: str, values: pa.Array) -> None:
-    """Lengths and bytes go to digests of their own, so that the size of a batch cannot matter."""
+    """Add a column to the digests. Lengths and bytes go apart, so that the size of a batch cannot matter."""
     digests[f"{name} lengths"].update(pc.binary_length(values).to_numpy())
     digests[name].update(_bytes(values))
 

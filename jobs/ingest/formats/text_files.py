@@ -89,7 +89,7 @@ def _as_mind(source: Source, rows: dict[str, list[_Row]]) -> tuple[Kind, str] | 
 
 
 def _is_news(row: list[str]) -> bool:
-    """An id is one word, the URL comes after the title, and the last two columns are JSON lists."""
+    """Whether a row fits MIND's news.tsv: a one-word id, no URL up to the title, and JSON lists at the end."""
     return (
         " " not in row[0]
         and not any("://" in field for field in row[:4])

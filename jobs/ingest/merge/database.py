@@ -99,5 +99,5 @@ def database(lake: Lake, memory_gb: float) -> Iterator[Database]:
             yield Database(lake, connection)
         except duckdb.OutOfMemoryException:
             raise EvenfeedError(
-                f"Merging one day needs over {memory_gb:g} GB of memory. Raise input.memory_gb. Nothing was stored."
+                f"One day's logs need over {memory_gb:g} GB of memory. Raise input.memory_gb. Nothing was stored."
             ) from None

@@ -11,29 +11,29 @@ from evenfeed.lake.store import Lake
 
 
 def write(lake: Lake, day: date) -> None:
-    """Ids are read as numbers, so the day takes about 20 bytes of memory for each article shown."""
-    pages = lake.read("impressions", [day], ["user_id", "time", "clicks"])
-    if not len(pages):
+    """Write the day's `exposures`. Ids are read as numbers, so each candidate takes about 20 bytes of memory."""
+    impressions = lake.read("impressions", [day], ["user_id", "time", "clicks"])
+    if not len(impressions):
         lake.drop("exposures", day)
         return
     candidates = lake.read_coded("impressions", day, "candidates")
     entries = pc.list_flatten(candidates).combine_chunks()
     ids, shown, sizes = entries.dictionary, numbers(entries.indices), lengths(candidates)
-    clicked = numbers(pc.index_in(pc.list_flatten(pages["clicks"]), ids))
-    reader, labelled = codes(pages["user_id"]), numbers(pages["clicks"].is_valid())
+    clicked = numbers(pc.index_in(pc.list_flatten(impressions["clicks"]), ids))
+    reader, labelled = codes(impressions["user_id"]), numbers(impressions["clicks"].is_valid())
 
     def count(articles: np.ndarray) -> np.ndarray:
         return np.bincount(articles, minlength=len(ids))
 
     def repeats(articles: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """Only a reader with several labelled pages can meet an article twice."""
+        """Count each article's repeats to one reader, which only readers with several labelled impressions have."""
         returning = labelled & (np.bincount(reader, weights=labelled) > 1)[reader]
         pairs = np.repeat(reader[returning] << 32, sizes[returning]) | articles[np.repeat(returning, sizes)]
         pairs.sort()
         return count(pairs[1:][pairs[1:] == pairs[:-1]] & 0xFFFFFFFF)
 
     first = np.full(len(ids), np.iinfo(np.int64).max)
-    np.minimum.at(first, shown, np.repeat(numbers(pages["time"].cast(pa.int64())), sizes))
+    np.minimum.at(first, shown, np.repeat(numbers(impressions["time"].cast(pa.int64())), sizes))
     with_label, clicks = count(shown[np.repeat(labelled, sizes)]), count(clicked)
     columns = {
         "news_id": ids,
@@ -42,7 +42,7 @@ def write(lake: Lake, day: date) -> None:
         "labelled": with_label,
         "clicks": clicks,
         "readers": with_label - repeats(shown, sizes),
-        "clickers": clicks - repeats(clicked, lengths(pages["clicks"])),
+        "clickers": clicks - repeats(clicked, lengths(impressions["clicks"])),
     }
     lake.write("exposures", pa.table(columns).filter(columns["shown"] > 0).sort_by("news_id"), day)
 

@@ -13,7 +13,7 @@ from evenfeed.jobs.ingest.merge import revisions
 from evenfeed.jobs.ingest.merge.database import Database
 from evenfeed.jobs.ingest.merge.ledger import Ledger, Row
 from evenfeed.jobs.ingest.merge.revisions import Scorer
-from evenfeed.jobs.ingest.parse.parsed_files import Parsed
+from evenfeed.jobs.ingest.parse.parsed_files import ParsedFiles
 from evenfeed.lake.schemas import COUNT, DATE, TEXT
 from evenfeed.lake.store import Lake
 
@@ -31,7 +31,9 @@ def _revision_date(lake: Lake, news: Delivery, ledger: Ledger) -> date:
     return max([dated, *(night + ONE_DAY for night in lake.days("pool")[-1:])])
 
 
-def retract_articles(db: Database, news: Parsed | None, withdrawn: list[Row], replaced: list[Row], asked: bool) -> None:
+def retract_articles(
+    db: Database, news: ParsedFiles | None, withdrawn: list[Row], replaced: list[Row], asked: bool
+) -> None:
     """Take out the revisions of these rows of `deliveries`. `asked` is true under --replace."""
     if keys := [row["delivery"] for row in withdrawn if row["kind"] == "news"]:
         revisions.retract(db, keys)

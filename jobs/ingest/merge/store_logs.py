@@ -13,7 +13,7 @@ from evenfeed.jobs.ingest.formats.day_paths import path_day
 from evenfeed.jobs.ingest.merge import assembly, events, exposures, mind_lines
 from evenfeed.jobs.ingest.merge.database import Database
 from evenfeed.jobs.ingest.merge.ledger import Ledger, Row
-from evenfeed.jobs.ingest.parse.parsed_files import Parsed
+from evenfeed.jobs.ingest.parse.parsed_files import ParsedFiles
 from evenfeed.lake.schemas import DATE
 
 
@@ -22,7 +22,7 @@ def _days(rows: Sequence[Row], family: str) -> set[date]:
 
 
 def store_logs(
-    db: Database, ledger: Ledger, parsed: dict[str, Parsed], gone: list[Row], settings: Settings, home: Path
+    db: Database, ledger: Ledger, parsed: dict[str, ParsedFiles], gone: list[Row], settings: Settings, home: Path
 ) -> list[str]:
     """Merge the parsed logs, take out the `gone` rows of `deliveries`, and return what the user should be told."""
     lake, span = db.lake, settings.lists.history_days

@@ -26,7 +26,7 @@ _MISSING = ("", "null", "na", "n/a", "#n/a", "nan", "nat", "none", "\\\\n", "-")
 
 
 @dataclass(frozen=True)
-class Rules:
+class ParseOptions:
     timezone: str
     open_from: date = date.min
     forgotten: tuple[str, ...] = ()
@@ -34,9 +34,9 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Parsed:
+class CheckedRows:
     rows: DataFrame
-    """With `day`, and `reason`: 0 for a usable row, or else a place in `reasons`."""
+    """With `day`, and `reason`: 0 for a usable row, or else an index into `reasons`."""
     reasons: list[str | None]
     """None stands for the row's own `fault`."""
     finish: Finish = lambda rows: rows
@@ -52,7 +52,7 @@ def _missing(column: str) -> str:
 
 
 def _ids(column: str) -> str:
-    """Staging has left one space between ids, and none around them."""
+    """SQL for the list of ids in a column, where staging has left one space between ids and none around them."""
     return f"if({column} = '', array(), split({column}, ' '))"
 
 
@@ -64,25 +64,25 @@ def _too_long(*columns: str) -> tuple[str, str]:
 
 
 def _rounded(*columns: str) -> tuple[str, str]:
-    """Taken as they are, such ids would make one reader or article of many."""
+    """The check for ids that a spreadsheet has rounded, which would make one reader or article of many."""
     condition = " OR ".join(rf"(contains({one}, '+') AND {one} RLIKE r'^\d([.,]\d+)?[Ee]\+\d\d$')" for one in columns)
     return condition, "a spreadsheet has rounded an id to a form such as 1.23E+11: export the column as text"
 
 
-def _judged(frame: DataFrame, checks: list[tuple[str, str]], day: str, *columns: str) -> Parsed:
-    """`checks` are pairs of a condition and the reason that it gives. The first that holds is the row's."""
+def _judged(frame: DataFrame, checks: list[tuple[str, str]], day: str, *columns: str) -> CheckedRows:
+    """Select the `columns`, the `day`, and the reason of the first of `checks` whose condition holds."""
     cases = " ".join(f"WHEN {condition} THEN {at}" for at, (condition, _) in enumerate(checks, start=2))
     reason = f"CASE WHEN fault IS NOT NULL THEN 1 {cases} ELSE 0 END AS reason"
-    return Parsed(frame.selectExpr(*columns, reason, f"{day} AS day"), ["", None, *(text for _, text in checks)])
+    return CheckedRows(frame.selectExpr(*columns, reason, f"{day} AS day"), ["", None, *(text for _, text in checks)])
 
 
-def _log_rules(rules: Rules, untimed: str = "false") -> tuple[list[tuple[str, str]], str]:
+def _log_checks(options: ParseOptions, untimed: str = "false") -> tuple[list[tuple[str, str]], str]:
     """The checks that every log shares, and a row's day if its time is plausible."""
     latest = f"TIMESTAMP '{datetime.now(UTC) + timedelta(days=2):%Y-%m-%d %H:00:00}'"
     earliest = "TIMESTAMP '1990-01-01 00:00:00'"
-    day = f"if(time_at BETWEEN {earliest} AND {latest}, {zones.day('time_at', rules.timezone)}, NULL)"
+    day = f"if(time_at BETWEEN {earliest} AND {latest}, {zones.day('time_at', options.timezone)}, NULL)"
     checks = [
-        (f"sha2(user_id, 256) IN {_among(rules.forgotten)}" if rules.forgotten else "false", FORGOTTEN),
+        (f"sha2(user_id, 256) IN {_among(options.forgotten)}" if options.forgotten else "false", FORGOTTEN),
         _too_long("impression_id", "user_id"),
         _rounded("impression_id", "user_id"),
         (f"user_id = '{FALLBACK_KEY}' OR startswith(user_id, '{ANONYMOUS}')", "the reader id is one of Evenfeed's own"),
@@ -90,19 +90,21 @@ def _log_rules(rules: Rules, untimed: str = "false") -> tuple[list[tuple[str, st
         (f"time_at < {earliest}", "the time is before 1990"),
         (f"time_at > {latest}", "the time is in the future"),
     ]
-    if rules.open_from > date.min:
-        checks.append((f"{day} < DATE '{rules.open_from}'", f"`prune` has closed the days before {rules.open_from}"))
+    if options.open_from > date.min:
+        checks.append(
+            (f"{day} < DATE '{options.open_from}'", f"`prune` has closed the days before {options.open_from}")
+        )
     return checks, day
 
 
-def behaviors(staged: DataFrame, rules: Rules) -> Parsed:
+def behaviors(staged: DataFrame, options: ParseOptions) -> CheckedRows:
     """MIND's lines as rows of `impressions`."""
     key = "md5(concat_ws('\\t', impression_id, user_id, unix_micros(time_at))) AS impression_key"
 
     def longer(column: str, limit: int) -> str:
         return f"octet_length({column}) > {limit} AND size({_ids(column)}) > {limit}"
 
-    checks, day = _log_rules(rules)
+    checks, day = _log_checks(options)
     checks += [
         ("impression_id = ''", "no impression id"),
         ("candidates = ''", "no candidates"),
@@ -110,7 +112,7 @@ def behaviors(staged: DataFrame, rules: Rules) -> Parsed:
         (longer("history", limits.HISTORY), f"over {limits.HISTORY:,} articles in the history"),
     ]
     judged = _judged(
-        times.parsed(staged, "time", rules.timezone).selectExpr("*", key),
+        times.parsed(staged, "time", options.timezone).selectExpr("*", key),
         checks,
         day,
         "impression_key",
@@ -124,10 +126,10 @@ def behaviors(staged: DataFrame, rules: Rules) -> Parsed:
         "line",
     )
     reasons = [*judged.reasons, "every candidate must end in -0 or -1, or none may"]
-    return Parsed(judged.rows, reasons, partial(id_lists.cut, mislabelled=len(judged.reasons)))
+    return CheckedRows(judged.rows, reasons, partial(id_lists.cut, mislabelled=len(judged.reasons)))
 
 
-def events(staged: DataFrame, rules: Rules) -> Parsed:
+def events(staged: DataFrame, options: ParseOptions) -> CheckedRows:
     """Articles shown, clicks and page views as rows of `events`. A line that has lists gives a row for each entry."""
     lists = staged.selectExpr(
         "*",
@@ -145,7 +147,7 @@ def events(staged: DataFrame, rules: Rules) -> Parsed:
         "size(moments) <> size(ids) AS uneven",
         f"posexplode_outer(if(size(ids) > {most}, NULL, transform(ids, (id, at) -> {entry}))) AS (place, entry)",
     ).selectExpr("* EXCEPT (time)", "coalesce(entry.moment, time) AS time")
-    checks, day = _log_rules(rules, untimed="kind = 'clicks' AND time IS NULL")
+    checks, day = _log_checks(options, untimed="kind = 'clicks' AND time IS NULL")
     checks[1:1] = [
         ("too_many", f"over {limits.CANDIDATES:,} candidates, or {limits.HISTORY:,} articles in the history"),
         ("uneven", "the lists of articles and of their times differ in length"),
@@ -159,7 +161,7 @@ def events(staged: DataFrame, rules: Rules) -> Parsed:
         (f"{flag} IS NULL AND NOT {_missing('clicked')}", "clicked is not 1 or 0, true or false, or yes or no"),
     ]
     return _judged(
-        times.parsed(entries, "time", rules.timezone),
+        times.parsed(entries, "time", options.timezone),
         checks,
         day,
         "CASE kind WHEN 'events' THEN 'shown' WHEN 'clicks' THEN 'click' ELSE 'view' END AS kind",
@@ -174,10 +176,10 @@ def events(staged: DataFrame, rules: Rules) -> Parsed:
     )
 
 
-def news(staged: DataFrame, rules: Rules) -> Parsed:
+def news(staged: DataFrame, options: ParseOptions) -> CheckedRows:
     """Articles, with the sentiment that their file supplies."""
     for column in ("published_at", "expires_at"):
-        staged = times.parsed(staged, column, rules.timezone, dates_too=True)
+        staged = times.parsed(staged, column, options.timezone, dates_too=True)
 
     def sign(column: str) -> str:
         return f"CASE lower({column}) WHEN 'positive' THEN 1D WHEN 'neutral' THEN 0D WHEN 'negative' THEN -1D END"

@@ -9,9 +9,9 @@ from evenfeed.models.ragged import Ragged
 
 
 def cut(rows: pa.RecordBatch, mislabelled: int) -> pa.RecordBatch:
-    """`history` and `candidates` become lists, and fill `clicks`. A row with some labels missing gets that reason.
+    """Split `history` and `candidates` into lists, and fill `clicks`. A row that lacks some labels is `mislabelled`.
 
-    A candidate stands once, at its first place, and is clicked if any of its labels says so.
+    A candidate stands once, at its first position, and is clicked if any of its labels says so.
     """
     listed = _split(rows["candidates"])
     # A batch has few distinct entries, so the text is worked on once for each.
@@ -40,6 +40,6 @@ def cut(rows: pa.RecordBatch, mislabelled: int) -> pa.RecordBatch:
 
 
 def _split(texts: pa.Array) -> pa.Array:
-    """Staging has left one space between ids, and none around them."""
+    """Split each text at its spaces, of which staging has left one between ids and none around them."""
     lists = pc.split_pattern(pc.if_else(pc.equal(texts, ""), None, texts), " ")
     return pa.ListArray.from_arrays(lists.offsets, lists.values)

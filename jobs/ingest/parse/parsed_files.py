@@ -7,7 +7,7 @@ import pyarrow.dataset as ds
 
 
 @dataclass(frozen=True)
-class Parsed:
+class ParsedFiles:
     folder: Path
     rows: ds.Dataset
     reasons: list[str | None]

@@ -31,7 +31,7 @@ def _analyser() -> SentimentIntensityAnalyzer:
 
 
 def compound(title: str) -> float | None:
-    """From -1 to 1. None for an empty title, which is unscored and not neutral."""
+    """VADER's score, from -1 to 1. None for an empty title, which is unscored and not neutral."""
     plain = unicodedata.normalize("NFKC", title[:_SCORED_CHARACTERS].translate(_PLAIN))
     return _analyser().polarity_scores(plain)["compound"] if plain.strip() else None
 

@@ -13,7 +13,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from evenfeed.jobs.ingest.formats import staging
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.parse import checked_rows
-from evenfeed.jobs.ingest.parse.parsed_files import Parsed
+from evenfeed.jobs.ingest.parse.parsed_files import ParsedFiles
 from evenfeed.jobs.ingest.parse.sentiment import score_titles
 from evenfeed.jobs.runtime import worker_files
 from evenfeed.lake.schemas import DATE, FLAG, IDS, NUMBER, RANK, TEXT
@@ -29,15 +29,15 @@ _TITLES_A_TASK = 5000
 
 
 def parse_family(
-    read: Read, family: str, files: Sequence[Delivery], rules: checked_rows.Rules, scratch: Path
-) -> Parsed:
+    read: Read, family: str, files: Sequence[Delivery], options: checked_rows.ParseOptions, scratch: Path
+) -> ParsedFiles:
     """Parse these files, and write their rows into a folder for each `reason` and `day`."""
     for delivery in files:
         assert delivery.staged
         staging.staged_path(scratch, delivery).parent.mkdir(parents=True)
         delivery.staged.rename(staging.staged_path(scratch, delivery))
     schema = pa.unify_schemas([staging.schema(family), pa.schema({"delivery": TEXT, "kind": TEXT, "day_first": FLAG})])
-    parsed = _PARSERS[family](read(scratch / "staged" / family, schema), rules)
+    parsed = _PARSERS[family](read(scratch / "staged" / family, schema), options)
     folder, conf = scratch / "parsed" / family, parsed.rows.sparkSession.conf
     given, fusing = to_arrow_schema(parsed.rows.schema, timezone="UTC"), str(conf.get(_FUSING))
     columns = pa.schema((field.name, IDS if field.name in checked_rows.LISTS else field.type) for field in given)
@@ -50,7 +50,7 @@ def parse_family(
         )
     finally:
         conf.set(_FUSING, fusing)
-    return Parsed(folder, ds.dataset(folder, columns, partitioning=_PARTITIONS), parsed.reasons)
+    return ParsedFiles(folder, ds.dataset(folder, columns, partitioning=_PARTITIONS), parsed.reasons)
 
 
 def score(read: Read, scratch: Path, titles: pa.Table) -> pa.Table:

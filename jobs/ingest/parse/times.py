@@ -42,8 +42,8 @@ def parsed(frame: DataFrame, column: str, timezone: str, dates_too: bool = False
     plain = f"upper({column})"
     for pattern, replacement in _DATE_STEPS:
         plain = f"regexp_replace({plain}, r'{pattern}', {replacement})"
-    for place, month in enumerate(_MONTHS, start=1):
-        plain = f"replace({plain}, '-{month}-', '-{place}-')"
+    for index, month in enumerate(_MONTHS, start=1):
+        plain = f"replace({plain}, '-{month}-', '-{index}-')"
     # The common forms skip the rewriting.
     frame = frame.selectExpr(
         "*",

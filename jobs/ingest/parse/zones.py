@@ -43,7 +43,7 @@ def _offset(column: str, timezone: str, on_clock: bool) -> str:
 
 
 def _array(values: list[int]) -> str:
-    """Spark folds this into a constant, and parses it far sooner than a call of `array`."""
+    """SQL for a constant array, in a form that Spark parses far sooner than a call of `array`."""
     return f"CAST(split('{','.join(map(str, values))}', ',') AS ARRAY<BIGINT>)"
 
 

@@ -22,13 +22,13 @@ pytestmark = pytest.mark.usefixtures("spark")
 
 DAY, NEXT = date(2025, 3, 3), date(2025, 3, 4)
 HEADER = "impression_id,user_id,time,news_id,clicked"
-PAGES = "SELECT day, impression_id, user_id, time, history, candidates, clicks FROM impressions ORDER BY ALL"
+IMPRESSIONS = "SELECT day, impression_id, user_id, time, history, candidates, clicks FROM impressions ORDER BY ALL"
 
 
-def events(start, pages=range(3), prefix="N"):
+def events(start, ids=range(3), prefix="N"):
     """An impression a minute, of two articles."""
     first = datetime.fromisoformat(start)
-    lines = (f"{n},U{n},{first + timedelta(minutes=n)},{prefix}{n + k},{1 - k}" for n in pages for k in (0, 1))
+    lines = (f"{n},U{n},{first + timedelta(minutes=n)},{prefix}{n + k},{1 - k}" for n in ids for k in (0, 1))
     return [HEADER, *lines]
 
 
@@ -63,7 +63,7 @@ def test_the_store_task_takes_a_corrected_day_in_place_of_the_first(workspace):
     store(workspace)
     write(path, events(f"{DAY} 10:00"))
     store(workspace)
-    corrected = rows(workspace, PAGES)
+    corrected = rows(workspace, IMPRESSIONS)
     assert hours(workspace) == [(3, 10, 3)]
     assert rows(workspace, "SELECT min(news_id), sum(shown) FROM exposures") == [("N0", 6)]
     assert rows(workspace, "SELECT sum(lines) FROM deliveries") == [(6,)]
@@ -74,7 +74,7 @@ def test_the_store_task_takes_a_corrected_day_in_place_of_the_first(workspace):
     path.write_text(f"{HEADER}\n1,U1,2025-03")
     with pytest.raises(EvenfeedError, match="cut short"):
         store(workspace)
-    assert rows(workspace, PAGES) == corrected
+    assert rows(workspace, IMPRESSIONS) == corrected
 
     write(path, events(f"{DAY} 09:00", prefix="wrong"))
     store(workspace)
@@ -156,17 +156,17 @@ def test_content_at_two_paths_stays_until_both_have_changed(workspace):
     assert hours(workspace) == [(3, 10, 3)]
 
 
-def test_clicks_with_no_time_follow_their_corrected_showings(workspace):
+def test_clicks_with_no_time_follow_their_corrected_impressions(workspace):
     folder = workspace.landing / str(DAY)
     write(folder / "clicks.csv", ["impression_id,news_id", "1,N2"])
     for hour, paths in (("09", folder), ("10", folder / "shown.csv")):
         write(folder / "shown.csv", [line.rpartition(",")[0] for line in events(f"{DAY} {hour}:00")])
         deliver(workspace, paths)
-    assert [page[-1] for page in rows(workspace, PAGES)] == [[], ["N2"], []]
+    assert [row[-1] for row in rows(workspace, IMPRESSIONS)] == [[], ["N2"], []]
     assert rows(workspace, "SELECT user_id, hour(time) FROM reads") == [("U1", 10)]
 
 
-def test_replace_mends_a_workspace_that_holds_both_versions(workspace, tmp_path):
+def test_replace_fixes_a_workspace_that_holds_both_versions(workspace, tmp_path):
     dated, undated = workspace.landing / f"{DAY}/events.csv", workspace.landing / "behaviors.tsv"
     # Both versions of the dated file are stored under another path, which the record then calls the dated one.
     other = tmp_path / "events.csv"
@@ -196,7 +196,7 @@ def test_a_closed_day_keeps_its_rows_while_the_open_one_is_corrected(workspace):
     assert "so they stay as stored" in warned
     assert f"corrects no day before {NEXT}" in warned
     assert hours(workspace) == [(3, 9, 3), (3, 23, 1), (4, 0, 2)]
-    assert [page[5] for page in rows(workspace, PAGES) if page[0] == NEXT] == [["X1", "X2"], ["X2", "X3"]]
+    assert [row[5] for row in rows(workspace, IMPRESSIONS) if row[0] == NEXT] == [["X1", "X2"], ["X2", "X3"]]
 
 
 def test_a_replaced_table_of_articles_keeps_those_that_logs_name(workspace):
@@ -204,9 +204,9 @@ def test_a_replaced_table_of_articles_keeps_those_that_logs_name(workspace):
     write(folder / "events.csv", events(f"{DAY} 09:00"))
     write(folder / "articles.csv", [header, "N0,Typo,0", "N1,Shown,0", "wrong,Never shown,0"])
     deliver(workspace, folder)
-    deliver(workspace, write(folder / "articles.csv", [header, "N0,Mended,0", "right,Never shown,0"]))
+    deliver(workspace, write(folder / "articles.csv", [header, "N0,Fixed,0", "right,Never shown,0"]))
     assert rows(workspace, "SELECT news_id, title FROM article_revisions ORDER BY 1") == [
-        ("N0", "Mended"),
+        ("N0", "Fixed"),
         ("N1", "Shown"),
         ("right", "Never shown"),
     ]
@@ -240,8 +240,8 @@ def test_any_sequence_of_corrections_ends_as_the_final_files_would(workspace, tm
 
     def tables(site):
         queries = ("reads", "exposures", "(SELECT DISTINCT * EXCLUDE (delivery, line) FROM events)")
-        pages = PAGES.replace("candidates, clicks", "list_sort(candidates), list_sort(clicks)")
-        return [rows(site, pages), *(rows(site, f"FROM {query} ORDER BY ALL") for query in queries)]
+        shown = IMPRESSIONS.replace("candidates, clicks", "list_sort(candidates), list_sort(clicks)")
+        return [rows(site, shown), *(rows(site, f"FROM {query} ORDER BY ALL") for query in queries)]
 
     names = [(day, name) for day in (DAY, NEXT) for name in ("a", "b", "clicks")]
     for _ in range(6):

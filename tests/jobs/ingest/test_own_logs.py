@@ -79,7 +79,7 @@ def site(tmp_path_factory, spark):
     return Workspace.open(folder / "site [1]", SMALL), result
 
 
-def pages(workspace, where="true"):
+def impressions(workspace, where="true"):
     query = f"SELECT user_id, history, candidates, clicks FROM impressions WHERE {where} ORDER BY time, user_id"
     return rows(workspace, query)
 
@@ -89,8 +89,8 @@ def test_the_numbers_add_up(site):
     assert rows(site[0], "SELECT sum(lines), sum(stored + duplicates + rejected) FROM deliveries") == [(35, 35)]
 
 
-def test_rows_become_pages_whose_histories_stop_before_them(site):
-    assert pages(site[0], "user_id IN ('ann', 'null')") == [
+def test_rows_become_impressions_whose_histories_stop_before_them(site):
+    assert impressions(site[0], "user_id IN ('ann', 'null')") == [
         ("ann", ["N2", "V1"], ["N7", "N1"], ["N7"]),
         ("ann", ["N2", "V1", "N7", "V2"], ["N2", "N3"], ["N2"]),
         ("ann", ["V1", "N7", "V2", "N2"], ["N1", "NA"], ["N1"]),
@@ -108,7 +108,7 @@ def test_rejects_name_line_and_reason(site):
 
 def test_anonymous_readers_share_nothing_and_get_no_list_or_vector(site, tmp_path):
     workspace = site[0]
-    first, second = pages(workspace, "impression_id IN ('3', '4')")
+    first, second = impressions(workspace, "impression_id IN ('3', '4')")
     assert first[0] != second[0]
     assert first[1] == second[1] == []
     assert rows(workspace, "SELECT readers FROM exposures WHERE news_id = 'N1' AND day = $day", day=FIRST) == [(3,)]
@@ -135,7 +135,7 @@ def test_a_history_at_midnight_is_the_one_that_an_impression_then_would_get(work
     workspace.lake.write("untrusted_reads", [{"day": FIRST}])
     write(tmp_path / "in/views.csv", [VIEWS[0], *views])
     ingest(workspace, [write(tmp_path / "in/events.csv", [HEADER, *shown]).parent])
-    expected = {user: history[-20:] for user, history, *_ in pages(workspace, "impression_id = 'midnight'")}
+    expected = {user: history[-20:] for user, history, *_ in impressions(workspace, "impression_id = 'midnight'")}
     tonight = active_readers(workspace, SECOND, [SECOND], tmp_path).collect()
     assert {row.user_id: row.history for row in tonight} == expected
     assert "rare" not in expected["U0"], "it lies before the latest 200 reads"
@@ -167,8 +167,8 @@ def test_the_pool_has_nothing_unpublished_or_about_to_expire(site):
 
 def test_clicks_come_late_in_files_of_their_own_and_can_be_replaced(workspace, tmp_path):
     shown = [
-        f"{page},{user},{time},{news_id}"
-        for page, user, time in [
+        f"{impression},{user},{time},{news_id}"
+        for impression, user, time in [
             (1, "ann", "2025-03-03 09:00"),
             (1, "bob", "2025-03-03 09:00"),
             (2, "bob", "2025-03-03 23:59"),
@@ -177,7 +177,7 @@ def test_clicks_come_late_in_files_of_their_own_and_can_be_replaced(workspace, t
         for news_id in "AB"
     ]
     ingest(workspace, [write(tmp_path / "impressions.csv", ["impression_id,user_id,time,news_id", *shown])])
-    assert [page[3] for page in pages(workspace)] == [None] * 4
+    assert [row[3] for row in impressions(workspace)] == [None] * 4
 
     timed = ["1,ann,2025-03-03 08:59:58,A", "2,bob,2025-03-04 00:00:30,B"]
     clicks = write(tmp_path / "late/clicks.csv", ["impression_id,user_id,time,news_id", *timed])
@@ -187,7 +187,7 @@ def test_clicks_come_late_in_files_of_their_own_and_can_be_replaced(workspace, t
     assert "6 lines read: 4 kept, 0 duplicated, 2 rejected." in result.out
     # The night of the 3rd must not know of a click made on the 4th.
     assert "1 clicks of 2025-03-04 fit no impression" in result.err
-    assert [(page[0], page[1], page[3]) for page in pages(workspace)] == [
+    assert [(row[0], row[1], row[3]) for row in impressions(workspace)] == [
         ("ann", [], ["A"]),
         ("bob", [], ["B"]),
         ("bob", ["B"], []),
@@ -199,7 +199,7 @@ def test_clicks_come_late_in_files_of_their_own_and_can_be_replaced(workspace, t
 
     write(clicks, ["impression_id,user_id,time,news_id", "1,ann,2025-03-03 09:01,B"])
     ingest(workspace, [clicks], replace=True)
-    assert [(page[1], page[3]) for page in pages(workspace, "user_id = 'ann'")] == [([], ["B"]), (["B"], ["B"])]
+    assert [(row[1], row[3]) for row in impressions(workspace, "user_id = 'ann'")] == [([], ["B"]), (["B"], ["B"])]
 
     before = workspace.lake.stamp("impressions")
     with pytest.raises(EvenfeedError, match="nothing was replaced"):
@@ -227,18 +227,18 @@ def test_overlapping_files_make_no_duplicates_and_survive_each_others_retraction
     new = [write(tmp_path / "b.jsonl", map(json.dumps, lines)), write(tmp_path / "more.csv", titles[:2])]
     receipts = ingest(workspace, [*old, *new])
     assert [(one.stored, one.duplicates) for one in receipts] == [(4, 0), (2, 0), (2, 1), (0, 1)]
-    assert [page[2:] for page in pages(workspace)] == [(["A", "B", "C"], ["A"]), (["A"], ["A"]), (["A"], [])]
+    assert [row[2:] for row in impressions(workspace)] == [(["A", "B", "C"], ["A"]), (["A"], ["A"]), (["A"], [])]
     ingest(workspace, [], retract=[*map(str, old)])
-    assert [page[2:] for page in pages(workspace)] == [(["A", "C"], ["A"]), (["A"], ["A"])]
+    assert [row[2:] for row in impressions(workspace)] == [(["A", "C"], ["A"]), (["A"], ["A"])]
     assert rows(workspace, "SELECT title FROM articles") == [("One",)]
 
 
-def test_a_click_goes_to_its_readers_page_before_an_anonymous_one_with_the_same_id(workspace, tmp_path):
+def test_a_click_goes_to_its_readers_impression_before_an_anonymous_one_with_the_same_id(workspace, tmp_path):
     header = "impression_id,user_id,time,news_id"
     write(tmp_path / "in/shown.csv", [header, "1,ann,1741000000,A", "1,,1741000005,A"])
     write(tmp_path / "in/clicks.csv", [header, "1,ann,1741000009,A"])
     ingest(workspace, [tmp_path / "in"])
-    assert [page[3] for page in pages(workspace)] == [["A"], []]
+    assert [row[3] for row in impressions(workspace)] == [["A"], []]
 
 
 def test_ebnerd_files(workspace, tmp_path):
@@ -282,7 +282,7 @@ def test_ebnerd_files(workspace, tmp_path):
         pq.write_table(pa.table(columns), tmp_path / f"in/{name}.parquet")
     receipts = ingest(workspace, [tmp_path / "in"])
     assert [(one.lines, one.stored, one.rejected) for one in receipts] == [(3, 3, 0), (1, 1, 0), (2, 2, 0), (2, 1, 1)]
-    assert pages(workspace) == [
+    assert impressions(workspace) == [
         ("7", ["2", "1"], ["10", "11", "12"], ["11"]),
         ("7", ["2", "1", "11", "3"], ["11", "12"], ["12"]),
         ("7", ["2", "1", "11", "3", "12"], ["10", "12"], None),
@@ -293,7 +293,7 @@ def test_ebnerd_files(workspace, tmp_path):
     ]
 
 
-def test_a_page_or_a_history_past_its_limit_is_refused(workspace, tmp_path):
+def test_an_impression_or_a_history_past_its_limit_is_refused(workspace, tmp_path):
     def ids(count, label=""):
         return " ".join(f"N{number}{label}" for number in range(count))
 

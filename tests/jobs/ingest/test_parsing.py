@@ -56,9 +56,10 @@ def test_every_short_list_of_candidates_is_read_as_plain_python_reads_it(spark):
     texts = sorted(
         {" ".join("".join(parts).split()) for size in range(6) for parts in itertools.product(pieces, repeat=size)}
     )
-    page = {"impression_id": "1", "user_id": "U", "time": "1741089900", "history": ""}
+    impression = {"impression_id": "1", "user_id": "U", "time": "1741089900", "history": ""}
     parsed = checked_rows.behaviors(
-        staged(spark, "behaviors", [page | {"candidates": text} for text in texts]), checked_rows.Rules("UTC")
+        staged(spark, "behaviors", [impression | {"candidates": text} for text in texts]),
+        checked_rows.ParseOptions("UTC"),
     )
 
     def plainly(tokens):
@@ -103,7 +104,7 @@ def test_any_values_end_as_a_row_or_a_reject(spark):
         if family == "events":
             del plain["history"], plain["candidates"]
         rows = [plain | {one: pair[0], other: pair[1]} for pair in drawn for one, other in itertools.pairwise(columns)]
-        parsed = getattr(checked_rows, family)(staged(spark, family, rows), checked_rows.Rules("Asia/Kolkata"))
+        parsed = getattr(checked_rows, family)(staged(spark, family, rows), checked_rows.ParseOptions("Asia/Kolkata"))
         found = pa.Table.from_batches(map(parsed.finish, parsed.rows.toArrow().to_batches()))
         assert set(found["line"].to_pylist()) == set(range(len(rows)))
         assert {0} < set(found["reason"].to_pylist()) <= set(range(len(parsed.reasons)))

@@ -31,7 +31,7 @@ class Article(NamedTuple):
     title: str
 
 
-class Page(NamedTuple):
+class Impression(NamedTuple):
     day: int
     user: str
     history: list[str]
@@ -41,7 +41,7 @@ class Page(NamedTuple):
 
 class Logs(NamedTuple):
     articles: dict[str, Article]
-    pages: list[Page]
+    impressions: list[Impression]
 
 
 def fields(path: Path) -> list[list[str]]:
@@ -56,37 +56,37 @@ def read(folders: list[Path]) -> Logs:
             assert news_id not in logs.articles
             assert category and subcategory and title and url == f"simulated:{news_id}"
             logs.articles[news_id] = Article(day, category, subcategory, title)
-        for number, user, time, history, page in fields(folder / "behaviors.tsv"):
-            assert int(number) == len(logs.pages) + 1
+        for number, user, time, history, listed in fields(folder / "behaviors.tsv"):
+            assert int(number) == len(logs.impressions) + 1
             assert TIME.fullmatch(time)
             assert datetime.strptime(time, "%m/%d/%Y %I:%M:%S %p").date().isoformat() == folder.name
-            assert re.fullmatch(r"N\d+-[01]( N\d+-[01])+", page)
-            shown = [entry[:-2] for entry in page.split()]
-            clicks = [entry[:-2] for entry in page.split() if entry[-1] == "1"]
+            assert re.fullmatch(r"N\d+-[01]( N\d+-[01])+", listed)
+            shown = [entry[:-2] for entry in listed.split()]
+            clicks = [entry[:-2] for entry in listed.split() if entry[-1] == "1"]
             assert 1 <= len(clicks) < len(shown) == len(set(shown)) <= 300
             assert logs.articles.keys() >= {*shown, *history.split()}
-            logs.pages.append(Page(day, user, history.split(), shown, clicks))
+            logs.impressions.append(Impression(day, user, history.split(), shown, clicks))
     return logs
 
 
 def assert_histories_advance(logs: Logs, limit: int = MAX_HISTORY) -> None:
     """A history is the one before it plus that day's clicks, and stands still within a day."""
-    last: dict[str, Page] = {}
+    last: dict[str, Impression] = {}
     clicks: dict[str, list[str]] = defaultdict(list)
-    for page in logs.pages:
-        before = last.setdefault(page.user, page)
+    for one in logs.impressions:
+        before = last.setdefault(one.user, one)
         expected = before.history
-        if page.day > before.day:
-            expected = expected + list(dict.fromkeys(clicks.pop(page.user)))
-        assert page.history == expected[-limit:]
-        last[page.user] = page
-        clicks[page.user] += page.clicks
+        if one.day > before.day:
+            expected = expected + list(dict.fromkeys(clicks.pop(one.user)))
+        assert one.history == expected[-limit:]
+        last[one.user] = one
+        clicks[one.user] += one.clicks
 
 
-def auc(pages: Iterable[Page], scores: Callable[[Page], list[float]]) -> float:
+def auc(some: Iterable[Impression], scores: Callable[[Impression], list[float]]) -> float:
     values = []
-    for page in pages:
-        score, clicked = np.array(scores(page)), np.array([news in page.clicks for news in page.shown])
+    for one in some:
+        score, clicked = np.array(scores(one)), np.array([news in one.clicks for news in one.shown])
         values.append(np.sign(score[clicked, None] - score[~clicked]).mean() / 2 + 0.5)
     return float(np.mean(values))
 
@@ -112,21 +112,21 @@ def test_any_size_gives_exact_totals_and_valid_lines(
         logs = read(
             simulate(Path(out), days=days, impressions=impressions, readers=readers, articles=articles, seed=seed)
         )
-    assert (len(logs.pages), len(logs.articles)) == (impressions, articles)
-    assert len({page.user for page in logs.pages}) == min(readers, impressions)
-    assert {page.day for page in logs.pages} == {a.day for a in logs.articles.values()} == set(range(days))
+    assert (len(logs.impressions), len(logs.articles)) == (impressions, articles)
+    assert len({one.user for one in logs.impressions}) == min(readers, impressions)
+    assert {one.day for one in logs.impressions} == {a.day for a in logs.articles.values()} == set(range(days))
     assert_histories_advance(logs)
 
 
 def test_histories_advance_from_day_to_day(logs: Logs) -> None:
     assert_histories_advance(logs)
-    assert not any(set(page.clicks) & set(page.history) for page in logs.pages)
+    assert not any(set(one.clicks) & set(one.history) for one in logs.impressions)
 
 
 def test_a_full_history_drops_its_oldest_clicks(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr("evenfeed.jobs.simulate.histories.MAX_HISTORY", 8)
     logs = read(simulate(tmp_path, impressions=100, readers=5, articles=300))
-    assert max(len(page.history) for page in logs.pages) == 8
+    assert max(len(one.history) for one in logs.impressions) == 8
     assert_histories_advance(logs, limit=8)
 
 
@@ -167,7 +167,7 @@ def test_impossible_sizes_are_refused(tmp_path: Path, wrong: dict[str, Any]) -> 
 
 
 def test_pages_and_histories_are_shaped_like_mind(logs: Logs) -> None:
-    shown, clicks, history = np.array([(len(p.shown), len(p.clicks), len(p.history)) for p in logs.pages]).T
+    shown, clicks, history = np.array([(len(p.shown), len(p.clicks), len(p.history)) for p in logs.impressions]).T
     assert shown.mean() == pytest.approx(37, abs=2)
     assert np.median(shown) == pytest.approx(24, abs=2)
     assert clicks.mean() == pytest.approx(1.5, abs=0.1)
@@ -177,7 +177,7 @@ def test_pages_and_histories_are_shaped_like_mind(logs: Logs) -> None:
 
 
 def test_a_place_on_the_page_says_nothing_about_the_click(logs: Logs) -> None:
-    assert auc(logs.pages, lambda page: list(range(len(page.shown)))) == pytest.approx(0.5, abs=0.015)
+    assert auc(logs.impressions, lambda one: list(range(len(one.shown)))) == pytest.approx(0.5, abs=0.015)
 
 
 def test_headlines_are_distinct_and_toned_like_mind(logs: Logs, tone: dict[str, float]) -> None:
@@ -214,50 +214,50 @@ def test_words_reveal_the_subcategory(logs: Logs) -> None:
 
 
 def test_articles_age_and_readers_keep_arriving(logs: Logs) -> None:
-    later = [page for page in logs.pages if page.day >= 3]
-    ages = np.array([page.day - logs.articles[news].day for page in later for news in page.shown])
+    later = [one for one in logs.impressions if one.day >= 3]
+    ages = np.array([one.day - logs.articles[news].day for one in later for news in one.shown])
     assert 0.35 < (ages == 0).mean() < 0.65
     assert (ages <= 2).mean() > 0.95
-    first_day = {page.user: page.day for page in reversed(logs.pages)}
+    first_day = {one.user: one.day for one in reversed(logs.impressions)}
     assert min(np.bincount(list(first_day.values()), minlength=7)) > 30
 
 
 def test_interests_count_for_far_more_than_popularity(logs: Logs) -> None:
-    def affinity(page: Page) -> list[float]:
-        past = Counter(name for news in page.history for name in logs.articles[news][1:3])
-        shown = [logs.articles[news] for news in page.shown]
+    def affinity(one: Impression) -> list[float]:
+        past = Counter(name for news in one.history for name in logs.articles[news][1:3])
+        shown = [logs.articles[news] for news in one.shown]
         return [past[article.category] + 2 * past[article.subcategory] for article in shown]
 
     def popularity(day: int) -> float:
-        shown = Counter(news for page in logs.pages if page.day < day for news in page.shown)
-        clicks = Counter(news for page in logs.pages if page.day < day for news in page.clicks)
-        today = [page for page in logs.pages if page.day == day]
-        return auc(today, lambda page: [(clicks[news] + 0.8) / (shown[news] + 20) for news in page.shown])
+        shown = Counter(news for one in logs.impressions if one.day < day for news in one.shown)
+        clicks = Counter(news for one in logs.impressions if one.day < day for news in one.clicks)
+        today = [one for one in logs.impressions if one.day == day]
+        return auc(today, lambda one: [(clicks[news] + 0.8) / (shown[news] + 20) for news in one.shown])
 
-    assert 0.68 < auc(logs.pages, affinity) < 0.76
+    assert 0.68 < auc(logs.impressions, affinity) < 0.76
     assert 0.52 < np.mean([popularity(day) for day in range(1, 7)]) < 0.59
 
 
 def test_clicks_echo_the_readers_mood_and_lean_negative(logs: Logs, tone: dict[str, float]) -> None:
-    def echo(page: Page) -> list[float]:
-        mood = sum(tone[news] for news in page.history)
-        return [mood * tone[news] for news in page.shown]
+    def echo(one: Impression) -> list[float]:
+        mood = sum(tone[news] for news in one.history)
+        return [mood * tone[news] for news in one.shown]
 
-    assert auc(logs.pages, echo) > 0.55
-    assert auc(logs.pages, lambda page: [-tone[news] for news in page.shown]) > 0.515
+    assert auc(logs.impressions, echo) > 0.55
+    assert auc(logs.impressions, lambda one: [-tone[news] for news in one.shown]) > 0.515
 
 
 def test_some_interests_are_missing_from_the_first_history_and_some_of_those_fade(tmp_path: Path) -> None:
     logs = read(simulate(tmp_path, days=12, impressions=7200, readers=150))
     topic = {news: article.subcategory for news, article in logs.articles.items()}
-    known = {page.user: {topic[news] for news in page.history} for page in reversed(logs.pages)}
-    early = Counter((page.user, topic[news]) for page in logs.pages if page.day == 0 for news in page.clicks)
+    known = {one.user: {topic[news] for news in one.history} for one in reversed(logs.impressions)}
+    early = Counter((one.user, topic[news]) for one in logs.impressions if one.day == 0 for news in one.clicks)
     hidden = {(user, name) for user, name in early if name not in known[user]}
 
     def lift(*days: int) -> float:
         """The click rate of subcategories that a reader took up on day 0, over the general rate."""
-        pages = [page for page in logs.pages if page.day in days]
-        slots = [((p.user, topic[news]) in hidden, news in p.clicks) for p in pages for news in p.shown]
+        some = [one for one in logs.impressions if one.day in days]
+        slots = [((p.user, topic[news]) in hidden, news in p.clicks) for p in some for news in p.shown]
         is_hidden, clicked = np.array(slots).T
         return float(clicked[is_hidden].mean() / clicked.mean())
 
