@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 # A job shares the machine with Spark. DuckDB's own limit would be most of its memory.
-_MEMORY = f"{max(1500, psutil.virtual_memory().total // 16_000_000)}MB"
+_MEMORY_GB = max(1.5, psutil.virtual_memory().total / 16e9)
 _READERS_A_SHARE = 200_000
 
 
-def connect(spill: str, **limits: str) -> duckdb.DuckDBPyConnection:
+def connect(spill: str, memory_gb: float | None = None) -> duckdb.DuckDBPyConnection:
     """An in-memory database in UTC that downloads nothing, and overflows into the folder `spill`."""
+    limits = {"memory_limit": f"{memory_gb:f}GB"} if memory_gb else {}
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": spill, **limits})
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     return connection
@@ -33,7 +34,7 @@ def select_by_reader(query: str, count: int, /, **names: Any) -> pa.Table:
     tables = {name: value for name, value in names.items() if isinstance(value, pa.Table | ds.Dataset)}
     parameters = {name: value for name, value in names.items() if name not in tables}
     shares, found = count // _READERS_A_SHARE + 1, []
-    with tempfile.TemporaryDirectory() as spill, connect(spill, memory_limit=_MEMORY) as connection:
+    with tempfile.TemporaryDirectory() as spill, connect(spill, _MEMORY_GB) as connection:
         for share in range(shares):
             for name, table in tables.items():
                 if shares > 1 and "user_id" in table.schema.names:

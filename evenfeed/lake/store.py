@@ -20,6 +20,7 @@ from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import TABLES
 
 FORMAT_VERSION = 1
+PARQUET_OPTIONS: dict[str, Any] = {"compression": "zstd", "write_page_checksum": True}
 _PARQUET = ds.ParquetFileFormat(
     default_fragment_scan_options=ds.ParquetFragmentScanOptions(page_checksum_verification=True)
 )
@@ -280,7 +281,7 @@ def _first_name(path: Path) -> str:
 
 
 def _writer(table: str, path: Path) -> pq.ParquetWriter:
-    return pq.ParquetWriter(path, TABLES[table].schema, compression="zstd", write_page_checksum=True)
+    return pq.ParquetWriter(path, TABLES[table].schema, **PARQUET_OPTIONS)
 
 
 def write_part(table: str, rows: Rows, folder: Path) -> Path:

@@ -67,7 +67,7 @@ class Input(Section):
     view_files: Names = Field(
         default=["view", "views", "pageview", "pageviews"], description="File names of page-view logs."
     )
-    memory_gb: float = Field(default=2, ge=0.25, le=1e6, description="Memory to merge one day, on top of Spark's.")
+    memory_gb: float = Field(default=2, ge=0.25, le=1e6, description="Memory to merge a day or build histories.")
     max_file_gb: float = Field(default=100, gt=0, le=1e6, description="Largest size of one file, unpacked.")
 
 

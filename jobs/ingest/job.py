@@ -13,6 +13,7 @@ from evenfeed.jobs.ingest.formats.sources import Source
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.merge.ledger import Row, has_usable_lines
 from evenfeed.jobs.ingest.merge.store_rejects import first_reject
+from evenfeed.jobs.ingest.moved import follow_move
 from evenfeed.jobs.ingest.store import IngestPlan, store
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.store import Lake
@@ -70,7 +71,7 @@ def ingest(
     lake = workspace.lake
     found = data_files(paths, lake.root)
     with lake.lock("ingest"), lake.scratch() as scratch:
-        lake.finish_pending()
+        follow_move(lake, workspace.landing)
         if lake.timezone not in (None, workspace.settings.timezone):
             raise EvenfeedError(f"Another ingest has just fixed the time zone as {lake.timezone}. Run this one again.")
         earlier = lake.read("deliveries").to_pylist()

@@ -46,7 +46,7 @@ def score(workspace: Workspace, day: date) -> Published:
 
 @on_snapshot
 def _score(workspace: Workspace, day: date, folder: Path) -> Published:
-    gate.update(workspace, day)
+    gate.update(workspace, day)  # new histories have changed the logs that it checked
     lake, settings, caps = workspace.lake, workspace.settings, pool.caps(workspace.settings)
     days = window(day, max(settings.lists.history_days, settings.lists.active_days))
     passed, articles = gate.passed_days(lake, days), catalogue.articles(workspace, day)

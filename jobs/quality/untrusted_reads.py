@@ -12,9 +12,10 @@ from evenfeed.lake.draft import drafting
 def rebuild_histories(workspace: Workspace, night: date) -> None:
     """Build again the histories that follow a day which the gate has blocked, or let through, since they were built."""
     lake, settings = workspace.lake, workspace.settings
+    gate.update(workspace, night)
     reach = settings.lists.history_days
     judged = {*window(night, reach + settings.train.window_days)} & {*lake.days("reads")} & {*lake.days("quality")}
-    blocked = judged - {*gate.passed_days(workspace, sorted(judged))}
+    blocked = judged - {*gate.passed_days(lake, sorted(judged))}
 
     def untrusted() -> set[date]:
         return {*lake.read("untrusted_reads")["day"].to_pylist()}

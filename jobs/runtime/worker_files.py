@@ -13,6 +13,8 @@ import pyarrow.dataset as ds
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
+from evenfeed.lake.store import PARQUET_OPTIONS
+
 Batches = Iterator[pa.RecordBatch]
 
 _ROWS = "rows"
@@ -36,7 +38,7 @@ def write(
 
     def task(batches: Batches) -> Batches:
         context, attempt, paths = TaskContext.get(), uuid.uuid4().hex, list[str]()
-        options = {"compression": "zstd", "write_page_checksum": True, **parquet_options}
+        options = PARQUET_OPTIONS | parquet_options
         (attempts / attempt).mkdir()
         # Arrow creates every missing folder of a path. Given an absolute one, a late attempt would bring back the
         # deleted scratch folder, and leave readers' rows there that nothing ever removes.

@@ -94,7 +94,7 @@ class Database:
 
 @contextmanager
 def database(lake: Lake, memory_gb: float) -> Iterator[Database]:
-    with lake.scratch() as spill, engine.connect(str(spill), memory_limit=f"{memory_gb:f}GB") as connection:
+    with lake.scratch() as spill, engine.connect(str(spill), memory_gb) as connection:
         try:
             yield Database(lake, connection)
         except duckdb.OutOfMemoryException:

@@ -16,6 +16,8 @@ from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.ingest.parse import sentiment
 from evenfeed.lake.errors import EvenfeedError
 
+pytestmark = pytest.mark.usefixtures("spark")
+
 NOON = "11/9/2019 12:05:00 PM"
 NEWS = [
     article("N1", '"Gate left open'),

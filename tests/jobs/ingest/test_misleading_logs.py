@@ -6,6 +6,8 @@ from support import cli, rows, write
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.lake.errors import EvenfeedError
 
+pytestmark = pytest.mark.usefixtures("spark")
+
 HEADER = "impression_id,user_id,time,news_id"
 
 

@@ -13,11 +13,13 @@ from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.publishing.readers import active_readers
-from evenfeed.jobs.ranking import pool
+from evenfeed.jobs.ranking import pool, popularity
 from evenfeed.jobs.runtime import spark
 from evenfeed.jobs.training.one_network import prepare
 from evenfeed.jobs.training.samples import draw
 from evenfeed.lake.errors import EvenfeedError
+
+pytestmark = pytest.mark.usefixtures("spark")
 
 FIRST, SECOND = date(2025, 3, 3), date(2025, 3, 4)
 HEADER = "impression_id,user_id,time,news_id,clicked"
@@ -158,7 +160,7 @@ def test_only_english_titles_get_vaders_score(site):
 
 def test_the_pool_has_nothing_unpublished_or_about_to_expire(site):
     def recent(workspace):
-        known, counts = catalogue.articles(workspace, SECOND), pool.popularity(workspace, SECOND)
+        known, counts = catalogue.articles(workspace, SECOND), popularity.of_night(workspace.lake, SECOND, 3)
         return sorted(pool.pool(workspace, SECOND, known, counts)["news_id"].to_pylist())
 
     assert recent(site[0]) == ["N1", "N3", "NA"]

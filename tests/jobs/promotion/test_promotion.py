@@ -44,9 +44,10 @@ def test_a_champion_that_cannot_rank_leaves_the_popular_articles_as_the_rival(co
     assert row["auc"] - row["gain"] == pytest.approx(backtested(copy, DAYS[2], "popular"), abs=1e-6)
 
 
-def test_counts_up_to_a_midnight_are_the_popularity_of_that_night(site):
-    found = popularity.until_moment(site.lake.dataset("impressions", DAYS[:2]), site.end_of(DAYS[0]))
-    assert found.to_pylist() == popularity.of_night(site.lake, DAYS[0], 3).to_pylist()
+def test_counts_up_to_a_midnight_are_the_popularity_of_that_night(copy):
+    copy.lake.drop("newcomers", DAYS[0])
+    found = popularity.until_moment(copy.lake.dataset("impressions", DAYS[:2]), copy.end_of(DAYS[0]))
+    assert found.to_pylist() == popularity.of_night(copy.lake, DAYS[0], 3).to_pylist()
 
 
 @pytest.mark.parametrize(
