@@ -26,7 +26,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evenfeed.models.tone import STRONGLY_NEGATIVE
+from evenfeed.models.config import STRONGLY_NEGATIVE
 
 _SHORTLIST = 100
 _LONGEST_BALANCED = 50

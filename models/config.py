@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+STRONGLY_NEGATIVE = -0.5
+"""A headline with this sentiment or less is never moved up."""
+
 
 def _setting(default: Any, description: str, **limits: float) -> Any:
     """Make a field whose description and limits also serve the settings file."""

@@ -8,11 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from evenfeed.models.config import LsturConfig, NetworkConfig
-from evenfeed.models.data import Articles
+from evenfeed.models.data import UNKNOWN, Articles
 from evenfeed.models.kernels.pooling import Pooling
 from evenfeed.models.kernels.precision import Linear
 from evenfeed.models.kernels.tensors import Dropout, tensor
-from evenfeed.models.layers import lookup_table
 from evenfeed.models.ragged import Ragged
 
 
@@ -118,3 +117,10 @@ class SentenceTitles(nn.Module):
 
 
 NewsEncoder = WordTitles | WithTopics | SentenceTitles
+
+
+def lookup_table(count: int, size: int, std: float, sparse: bool = False) -> nn.Embedding:
+    """Make an embedding table of random vectors. The `UNKNOWN` row is zeros and never learns."""
+    weight = torch.randn(count, size) * std
+    weight[UNKNOWN] = 0
+    return nn.Embedding.from_pretrained(weight, freeze=False, padding_idx=UNKNOWN, sparse=sparse)

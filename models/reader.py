@@ -11,7 +11,7 @@ from evenfeed.models.data import UNKNOWN, Readers
 from evenfeed.models.kernels.pooling import Pooling
 from evenfeed.models.kernels.recurrence import Gru, Lstm
 from evenfeed.models.kernels.tensors import reduce_rows, tensor
-from evenfeed.models.layers import lookup_table
+from evenfeed.models.news import lookup_table
 
 # Scores are this many times a cosine. Chosen with the pre-training loss, whose temperature it is.
 _COSINE_SCALE = 5.0

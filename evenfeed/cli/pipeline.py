@@ -74,27 +74,20 @@ def run(
     """Ingest, then run every night that is due, oldest first, with no scheduler."""
     from evenfeed.jobs.ingest.formats.sources import find
     from evenfeed.jobs.ingest.job import require_usable
+    from evenfeed.jobs.schedule.night import run_due
 
     workspace = options.workspace(home, overrides, create=bool(paths))
     paths = paths or ([workspace.landing] if workspace.landing.exists() and find([workspace.landing]) else [])
     receipts = _ingest(workspace, paths) if paths else []
-    if workspace.lake.days("impressions"):
-        run_nights(workspace, until)
-    else:
+    if not workspace.lake.days("impressions"):
         require_usable(receipts)
         raise EvenfeedError(f"There are no logs to run on. Name your files, or put them in {workspace.landing}.")
-    require_usable(receipts)
-
-
-def run_nights(workspace: "Workspace", until: date | None) -> None:
-    from evenfeed.jobs.schedule.night import run_due
-
-    ran = False
+    page = None
     for day, page in run_due(workspace, until):
         say(f"Night of {day}: {page}")
-        ran = True
-    if not ran:
+    if not page:
         say("No night is due.")
+    require_usable(receipts)
 
 
 def _ingest(

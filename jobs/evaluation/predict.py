@@ -18,6 +18,7 @@ from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.data.arrays import BY_TIME, Catalogue, Impressions, as_lists, codes, numbers
 from evenfeed.jobs.evaluation import measure
 from evenfeed.jobs.ingest.side_lake import ingest_aside, keep_reads
+from evenfeed.jobs.quality import gate
 from evenfeed.jobs.ranking.balancing import Ordered
 from evenfeed.jobs.ranking.policy import SERVED, UNBALANCED, Policy
 from evenfeed.jobs.runtime import progress
@@ -48,6 +49,7 @@ class Predictor:
     def of(cls, workspace: Workspace, version: str, until: date = date.max) -> "Predictor":
         """Load the version as of the end of the last day with logs, up to `until`."""
         night = min(until, max(workspace.lake.days("impressions"), default=date.today()))
+        gate.recheck(workspace, night)
         policy = Policy.as_of(workspace, workspace.end_of(night), version).loaded(workspace)
         return cls(workspace, policy, catalogue.articles(workspace, night))
 

@@ -16,10 +16,6 @@ from evenfeed.lake.store import Lake
 log = logging.getLogger(__name__)
 
 
-class BlockedDayError(EvenfeedError):
-    """Trying again cannot help until the day's data or the thresholds change."""
-
-
 @dataclass(frozen=True)
 class Verdict:
     day: date
@@ -38,7 +34,7 @@ class Verdict:
                 f"Deliver corrected files, or change the setting, then run `evenfeed check --day {self.day}`. If the "
                 "day is sound as it is, add --accept REASON, which also accepts its level for the days that follow."
             )
-            raise BlockedDayError("\n".join([f"{self.day} is blocked.", *(f"{one}." for one in self.failures), remedy]))
+            raise EvenfeedError("\n".join([f"{self.day} is blocked.", *(f"{one}." for one in self.failures), remedy]))
 
 
 @on_snapshot
@@ -60,15 +56,20 @@ def check(workspace: Workspace, day: date) -> Verdict:
     return found
 
 
-@on_snapshot
 def update(workspace: Workspace, day: date) -> Verdict:
-    """Check the day if the gate has not seen its logs as they stand, and likewise the checked days that feed it."""
+    """Check the day if the gate has not seen its logs as they stand, after the changed days that feed it."""
+    recheck(workspace, day - ONE_DAY)
+    return verdict(workspace.lake, day) or check(workspace, day)
+
+
+@on_snapshot
+def recheck(workspace: Workspace, night: date) -> None:
+    """Check again each day that feeds that night, if its logs have changed since its last check."""
     lake, lists = workspace.lake, workspace.settings.lists
     reach = workspace.settings.train.window_days + max(lists.history_days, lists.active_days, lists.popularity_days)
-    for one in sorted({*window(day - ONE_DAY, reach)} & {*lake.days("quality")}):
-        if not _standing_check(lake, one):
-            check(workspace, one)
-    return verdict(lake, day) or check(workspace, day)
+    for day in sorted({*window(night, reach)} & {*lake.days("quality")}):
+        if not _standing_check(lake, day):
+            check(workspace, day)
 
 
 def accept(workspace: Workspace, day: date, reason: str, by: str) -> Verdict:

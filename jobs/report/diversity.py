@@ -8,7 +8,7 @@ from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
 from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.data.results import DIVERSITY, SCORE
 from evenfeed.jobs.quality import gate
-from evenfeed.models.tone import STRONGLY_NEGATIVE
+from evenfeed.models.config import STRONGLY_NEGATIVE
 from evenfeed.sql.engine import select, select_by_reader
 
 _BOTH_ORDERS = """

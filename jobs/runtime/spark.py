@@ -59,10 +59,8 @@ def _quieter_java() -> Iterator[None]:
     (source, sink), stderr = os.pipe(), os.dup(2)
 
     def relay() -> None:
-        with os.fdopen(source, "rb") as lines:
-            for line in lines:
-                if not line.startswith(b"WARNING: Using incubator modules"):
-                    os.write(stderr, line)
+        while text := os.read(source, 2**16):
+            os.write(stderr, re.sub(rb"WARNING: Using incubator modules.*\n?", b"", text))
 
     threading.Thread(target=relay, daemon=True).start()
     os.dup2(sink, 2)

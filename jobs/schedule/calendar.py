@@ -1,5 +1,7 @@
 """The calendar of an unattended site: which night a run means, and whether the lists are fresh."""
 
+import logging
+import statistics
 from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
@@ -12,11 +14,9 @@ from evenfeed.jobs.ranking import pool
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.store import Lake
 
+log = logging.getLogger(__name__)
+
 _STRAY_SHARE, _COMPARED_DAYS = 0.01, 8
-
-
-class StaleListsError(EvenfeedError):
-    """The site is showing lists that are out of date."""
 
 
 def night_of(workspace: Workspace, logical_date: datetime | None, run_after: datetime) -> date:
@@ -49,9 +49,9 @@ def logged_days(lake: Lake) -> list[date]:
     days = lake.days("impressions")
     while len(days) > 1:
         *earlier, last = (lake.dataset("impressions", [day]).count_rows() for day in days[-_COMPARED_DAYS:])
-        if last > _STRAY_SHARE * max(earlier):
+        if last > _STRAY_SHARE * statistics.median_low(earlier):
             break
-        days.pop()
+        log.info("%s has only a few stray lines so far, so it starts no night", days.pop())
     return days
 
 
@@ -105,18 +105,18 @@ def require_fresh(workspace: Workspace, night: date) -> date:
     """The day that the current lists are for. Raises if they are older than that night's, or come from old logs."""
     current = export.current(workspace)
     if current is None:
-        raise StaleListsError(
+        raise EvenfeedError(
             f"The lists are stale: {workspace.export / export.MANIFEST} is missing or damaged. If a night has run, "
             "`evenfeed score` writes it again."
         )
     listed = date.fromisoformat(current["day"])
     if listed <= night:
-        raise StaleListsError(f"The lists are stale: they are for {listed}, and those for {night + ONE_DAY} are due.")
+        raise EvenfeedError(f"The lists are stale: they are for {listed}, and those for {night + ONE_DAY} are due.")
     span = workspace.settings.airflow.stale_days
     if not gate.passed_days(workspace.lake, window(listed - ONE_DAY, span)):
-        raise StaleListsError(
+        raise EvenfeedError(
             f"The lists are stale: in the {span} days before {listed}, no day's logs arrived and passed the gate."
         )
     if stale := pool.staleness(workspace, listed - ONE_DAY):
-        raise StaleListsError(f"The lists are stale: {stale}.")
+        raise EvenfeedError(f"The lists are stale: {stale}.")
     return listed

@@ -14,7 +14,7 @@ from evenfeed.jobs.ingest import landing
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.schedule.calendar import logged_days
-from evenfeed.jobs.schedule.states import newest_due, state_of
+from evenfeed.jobs.schedule.states import newest_due, retraining_outcome, state_of
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.store import Lake
 
@@ -118,8 +118,9 @@ def correct(workspace: Workspace, day: date) -> None:
 
 def judge(workspace: Workspace, day: date, accept: str | None, by: str) -> None:
     """Check the day, and raise unless it passes the gate, or is accepted for the reason given."""
+    before = gate.verdict(workspace.lake, day)
     verdict = gate.accept(workspace, day, accept, by) if accept else gate.check(workspace, day)
-    if state_of(workspace, day).report == "outdated":
+    if verdict != before and state_of(workspace, day).report != "missing":
         review(workspace, day)
     verdict.require()
     log.info("%s %s", day, f"is accepted: {verdict.accepted}" if verdict.accepted else "passed the gate")
@@ -158,7 +159,7 @@ def publish(workspace: Workspace, day: date, again: bool = False) -> Published |
             export.export(workspace)
             return None
         published = score(workspace, day)
-        outcome = state_of(workspace, day).retraining_outcome(published.champion == workspace.registry.champion(day))
+        outcome = retraining_outcome(workspace.lake, day, published.champion)
         _record_retraining(workspace.lake, day, outcome)
     if outcome != "finished":
         log.info("%s: the lists did not wait for a new model. Retraining: %s", day, outcome)

@@ -16,50 +16,49 @@ from typing import Literal
 
 from evenfeed.jobs.config.workspace import Workspace, on_snapshot
 from evenfeed.jobs.data.published import is_published
-from evenfeed.jobs.data.results import PROMOTE, REPORT, RETRAINING, SAMPLES, Retraining
+from evenfeed.jobs.data.results import PROMOTE, REPORT, RETRAINING, SAMPLES, Retraining, RetrainingEnded
 from evenfeed.jobs.quality import gate
+from evenfeed.lake.registry import Registry
+from evenfeed.lake.store import Lake
 
 
 @dataclass(frozen=True)
 class NightState:
-    has_logs: bool
     gate: Literal["unchecked", "blocked", "passed"]
     sampled: bool
     training: Literal["not due", "due", "decided"]
     judged: bool
     """Whether this night's own challenger has been judged."""
-    training_failed: bool
     published: bool
     report: Literal["missing", "outdated", "current"]
-
-    def retraining_outcome(self, used_its_champion: bool) -> Retraining:
-        """Say why the lists that were just published came from the champion that they did."""
-        if not self.has_logs:
-            return "no logs"
-        if self.gate != "passed":
-            return "blocked"
-        if self.judged and used_its_champion:
-            return "finished"
-        return "failed" if self.training_failed else "late"
 
 
 @on_snapshot
 def state_of(workspace: Workspace, day: date) -> NightState:
     lake = workspace.lake
-    verdict, reported, ended = gate.verdict(lake, day), REPORT.result(lake, day), RETRAINING.result(lake, day)
+    verdict, reported = gate.verdict(lake, day), REPORT.result(lake, day)
     passed, sampled = verdict is not None and verdict.passed, SAMPLES.result(lake, day) is not None
     decided = any(night >= day for night in lake.days("promotions"))
     as_reported = reported and (reported.logs, reported.passed) == (lake.stamp("impressions", [day]), passed)
     return NightState(
-        has_logs=lake.dataset("impressions", [day]).count_rows() > 0,
         gate="passed" if passed else "blocked" if verdict else "unchecked",
         sampled=sampled,
         training="decided" if decided else "due" if passed and sampled else "not due",
         judged=PROMOTE.result(lake, day) is not None,
-        training_failed=ended is not None and ended.outcome == "failed",
         published=is_published(workspace, day),
         report="current" if as_reported else "outdated" if reported else "missing",
     )
+
+
+def retraining_outcome(lake: Lake, day: date, champion: str | None) -> Retraining:
+    """Say why the lists that were just published came from this champion."""
+    if not lake.dataset("impressions", [day]).count_rows():
+        return "no logs"
+    if not gate.passed_days(lake, [day]):
+        return "blocked"
+    if PROMOTE.result(lake, day) and Registry(lake).champion(day) == champion:
+        return "finished"
+    return "failed" if RETRAINING.result(lake, day) == RetrainingEnded("failed") else "late"
 
 
 def newest_due(workspace: Workspace, since: date, until: date = date.max) -> date | None:

@@ -1,6 +1,7 @@
 """The training step: one network, from the samples of the night's window to a saved version."""
 
 import logging
+import shutil
 from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import date
@@ -13,7 +14,7 @@ from evenfeed.jobs.quality import gate
 from evenfeed.jobs.runtime import progress
 from evenfeed.jobs.training.one_network import fit_network
 from evenfeed.jobs.training.split import split
-from evenfeed.lake import checkpoints
+from evenfeed.lake import files
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.registry import Versions
 from evenfeed.lake.store import Lake
@@ -50,7 +51,8 @@ def train(workspace: Workspace, day: date, name: str) -> str | None:
     def watch(batches: Iterable[Any], description: str, total: int) -> Iterable[Any]:
         return progress.track(batches, f"Training {name}, {description}", total)
 
-    run = Run(settings.seed, watch, checkpoints.folder(lake, name, inputs))
+    # Only a training with the same inputs finds the same checkpoint.
+    run = Run(settings.seed, watch, lake.checkpoints / name / files.named_for(inputs))
 
     # Under torchrun the first process runs the step, and calls the others in if there is work to do.
     distributed.join()
@@ -68,7 +70,7 @@ def train(workspace: Workspace, day: date, name: str) -> str | None:
     earlier = trained(lake, day, name)
     lost = earlier is not None and not workspace.networks.has(earlier)
     version = training_step(name).run(lake, day, work, inputs=inputs, force=lost).version
-    checkpoints.clear(lake, name)
+    shutil.rmtree(lake.checkpoints / name, ignore_errors=True)
     distributed.agree(False)
     return version
 

@@ -13,8 +13,8 @@ from evenfeed.jobs.ranking import balancing, curves
 from evenfeed.models import metrics
 from evenfeed.models.balance import Rules, Traits, arrange
 from evenfeed.models.blend import fit_appeal, fit_blend
+from evenfeed.models.config import STRONGLY_NEGATIVE
 from evenfeed.models.ragged import Ragged
-from evenfeed.models.tone import STRONGLY_NEGATIVE
 
 
 def one_list(tones, mood, k, strength=1.0, max_loss=1.0, exempt=(), categories=None, caps=None):

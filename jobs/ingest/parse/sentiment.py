@@ -2,16 +2,10 @@
 
 import functools
 import unicodedata
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-import pyarrow as pa
 from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
 from evenfeed.jobs.ingest.formats.language import leaning
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
 
 # VADER's time grows with the square of the length. MIND's longest title has 251 characters.
 _SCORED_CHARACTERS = 400
@@ -23,11 +17,7 @@ _PLAIN = str.maketrans(
     | dict.fromkeys("–—―", " - ")
     | dict.fromkeys("\u00ad\u200b\u2060\ufeff", "")
 )
-
-
-@functools.cache
-def _analyser() -> SentimentIntensityAnalyzer:
-    return SentimentIntensityAnalyzer()
+_analyser = functools.cache(SentimentIntensityAnalyzer)
 
 
 def compound(title: str) -> float | None:
@@ -39,14 +29,3 @@ def compound(title: str) -> float | None:
 def tone(title: str, english: bool = False) -> float | None:
     """The score of a title that is said to be English, or does not look otherwise."""
     return compound(title) if english or leaning(title) >= 0 else None
-
-
-def score_titles(titles: "DataFrame") -> "DataFrame":
-    """Adds a `score` to rows of `title` and `english`."""
-
-    def score(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            scores = list(map(tone, batch["title"].to_pylist(), batch["english"].to_pylist()))
-            yield batch.append_column("score", pa.array(scores, pa.float64()))
-
-    return titles.mapInArrow(score, "title string, english boolean, score double")

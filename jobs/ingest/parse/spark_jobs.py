@@ -1,6 +1,6 @@
 """Running Spark over the staged files. Its results go to a scratch folder, where `store` merges them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from evenfeed.jobs.ingest.formats import staging
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.parse import checked_rows
 from evenfeed.jobs.ingest.parse.parsed_files import ParsedFiles
-from evenfeed.jobs.ingest.parse.sentiment import score_titles
+from evenfeed.jobs.ingest.parse.sentiment import tone
 from evenfeed.jobs.runtime import worker_files
 from evenfeed.lake.schemas import DATE, FLAG, IDS, NUMBER, RANK, TEXT
 
@@ -60,4 +60,11 @@ def score(read: Read, scratch: Path, titles: pa.Table) -> pa.Table:
     pq.write_table(titles, scratch / "titles.parquet")
     frame = read(scratch / "titles.parquet", titles.schema)
     tasks = min(len(titles) // _TITLES_A_TASK, frame.sparkSession.sparkContext.defaultParallelism)
-    return score_titles(frame.repartition(tasks) if tasks > 1 else frame).toArrow()
+    spread = frame.repartition(tasks) if tasks > 1 else frame
+    return spread.mapInArrow(_with_scores, "title string, english boolean, score double").toArrow()
+
+
+def _with_scores(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for titles in batches:
+        scores = map(tone, titles["title"].to_pylist(), titles["english"].to_pylist())
+        yield titles.append_column("score", pa.array(scores, NUMBER))

@@ -10,6 +10,7 @@ from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.ranking import pool, popularity
 from evenfeed.jobs.schedule import calendar
+from evenfeed.lake.errors import EvenfeedError
 
 EVENTS = "impression_id,user_id,time,news_id,clicked"
 
@@ -67,7 +68,7 @@ def test_a_pool_of_old_articles_raises_the_alert(workspace, tmp_path, spark):
     assert "stale" not in cli("score", "--day", DAYS[1], *flags).err
     assert calendar.require_fresh(workspace, DAYS[1]) == DAYS[2]
     assert "no article is from the last 48 hours" in cli("score", *flags).err
-    with pytest.raises(calendar.StaleListsError, match="no article is from the last 48 hours"):
+    with pytest.raises(EvenfeedError, match="no article is from the last 48 hours"):
         calendar.require_fresh(workspace, DAYS[2])
     page = (workspace.reports / cli("report", *flags).out.strip()).read_text()
     assert "They are stale" in page and "recent articles.\n" not in page
