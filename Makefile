@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Two files of tests run at a time. PyTorch's threads would spin waiting for each other, so each has one.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo up test test-quick test-slow lint bench lock java
 
@@ -10,13 +12,13 @@ up: java
 	$(BIN)/evenfeed up
 
 test: java
-	$(BIN)/pytest
+	$(PYTEST)
 
 test-quick: .venv/installed
-	$(BIN)/pytest --quick
+	$(PYTEST) --dist worksteal --quick
 
 test-slow: java
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -13,6 +13,8 @@ from evenfeed.jobs.simulate import simulate
 # No test may depend on the machine's zone or on the caller's workspace.
 os.environ["TZ"] = "Pacific/Auckland"
 os.environ.pop("EVENFEED_HOME", None)
+# Jobs this small end before Java's optimising compiler has paid for itself.
+os.environ["SPARK_SUBMIT_OPTS"] = "-XX:TieredStopAtLevel=1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -54,7 +54,7 @@ def test_a_workspace_saved_by_any_version_opens_and_ranks(tmp_path, archive):
     query = "SELECT value FROM metrics WHERE day = $day AND ranker = 'served' AND segment = 'all' AND metric = 'auc'"
     ((saved,),) = rows(site, query, day=LAST)
     site.lake.drop("metrics", LAST)
-    assert backtest(site, LAST)["champion"]
+    assert backtest(site, LAST).champion
     assert rows(site, query, day=LAST)[0][0] == pytest.approx(saved, abs=1e-3)
 
 

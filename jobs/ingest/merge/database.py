@@ -42,11 +42,9 @@ class Database:
         tables = {name: value for name, value in names.items() if isinstance(value, TempTable | pa.Table | ds.Dataset)}
         for name, table in tables.items():
             self._connection.register(name, self._connection.table(table.name) if type(table) is TempTable else table)
-        try:
-            yield self._connection.sql(query, params={name: names[name] for name in re.findall(r"\$(\w+)", query)})
-        finally:
-            for name in tables:
-                self._connection.unregister(name)
+        yield self._connection.sql(query, params={name: names[name] for name in re.findall(r"\$(\w+)", query)})
+        for name in tables:  # not after a failure, which may have left a result open, and which ends the connection
+            self._connection.unregister(name)
 
     def keep(self, query: str, **names: Any) -> TempTable:
         table = TempTable()

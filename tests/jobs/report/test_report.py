@@ -8,8 +8,9 @@ from collections import Counter, defaultdict
 import pytest
 from support import DAYS, FLAGS, cli, rows
 
+from evenfeed.jobs.data.results import RETRAINING, RetrainingEnded
 from evenfeed.jobs.report import charts
-from evenfeed.jobs.schedule import night, states
+from evenfeed.jobs.schedule import night
 
 MARKUP = '<b>Sale</b> & "more" <script>alert(1)</script> $x$'
 
@@ -68,7 +69,7 @@ def test_a_forgotten_reader_is_cut_out_of_the_reports(copy):
 
 @pytest.mark.parametrize(("outcome", "words"), [("failed", "training failed"), ("late", "did not end in time")])
 def test_the_first_screen_says_why_the_model_is_not_new(copy, outcome, words):
-    states.record(copy, DAYS[2], outcome)
+    RETRAINING.run(copy.lake, DAYS[2], lambda: RetrainingEnded(outcome), inputs={"outcome": outcome})
     assert words in night.review(copy, DAYS[2]).read_text()
 
 
