@@ -24,7 +24,7 @@ PROJECT = PYPROJECT["project"]
 TESTS = [
     # An event CSV, from ingest to lists.
     "jobs/ingest/test_own_logs.py::test_the_numbers_add_up",
-    "jobs/ingest/test_own_logs.py::test_rows_become_pages_whose_histories_stop_before_them",
+    "jobs/ingest/test_own_logs.py::test_rows_become_impressions_whose_histories_stop_before_them",
     "jobs/ingest/test_input_files.py::test_every_form_gives_the_rows_of_the_clean_file",
     # Three nights on MIND's format with their trainings and reports, then every ready query.
     "sql/test_sql.py",
