@@ -1,6 +1,7 @@
 """What a good day looks like, and Great Expectations' verdict on a day's profile."""
 
 import os
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,7 @@ class Expectation:
         return least, most
 
 
+_CONNECT = "pyspark.sql.connect"
 _SHARE, _NUMBER = "share", "number"
 _VOLUME = "{of} pages, {} of the usual{usual}"
 _RATE, _DRIFT = "max_click_rate_change", "max_sentiment_drift"
@@ -60,8 +62,13 @@ EXPECTATIONS = [
 def validate(profile: Profile, limits: Quality) -> list[dict[str, Any]]:
     """Rows of the `quality` table, one for each expectation that has a figure to judge."""
     os.environ["GX_ANALYTICS_ENABLED"] = "false"
+    # Great Expectations tries to import Spark Connect, which under `python -c` exits the process with code 0.
+    sys.modules.setdefault(_CONNECT, None)  # type: ignore[arg-type]
     import great_expectations as gx
     import pandas as pd
+
+    if sys.modules[_CONNECT] is None:
+        del sys.modules[_CONNECT]
 
     applicable = [(one, *one.limits(limits)) for one in EXPECTATIONS if profile[one.name] is not None]
     context = gx.get_context(mode="ephemeral")

@@ -22,6 +22,7 @@ from support import cli, rows, write
 
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.ingest.job import ingest
+from evenfeed.jobs.ingest.moved import follow_move
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.schedule import night
@@ -256,6 +257,7 @@ def test_fifty_kills_lose_nothing(site, tmp_path, stage, kills):
         shutil.rmtree(home)
         shutil.copytree(start, home)
 
+    follow_move(site.lake, site.landing)  # the saved workspace was made elsewhere
     for earlier in STAGES[: STAGES.index(stage)]:
         attempt(earlier)
     start, before = shutil.copytree(home, tmp_path / "start"), state()

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from datetime import date
 
 import pytest
@@ -168,3 +170,10 @@ def test_a_blocked_days_reads_are_in_no_later_history_until_it_is_accepted(works
     assert histories() == [["N10"], ["N10", "N30"]]
     assert cli("check", "--day", "2025-03-02", "--accept", "a holiday", "--home", workspace.home).code == 0
     assert histories() == [["N10", "N20"], ["N10", "N20", "N30"]]
+
+
+def test_the_gate_also_runs_in_a_python_that_has_no_script(site):
+    code = "from evenfeed.cli.main import main; main()"
+    arguments = ["check", "--day", "2025-03-11", "--home", site[0].home, "--set", "quality.min_impressions=2"]
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    assert (done.returncode, "at least 2 needed" in done.stderr) == (1, True)
