@@ -26,7 +26,10 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
-        items[:] = [one for one in items if "spark" not in one.fixturenames and not one.get_closest_marker("airflow")]
+        heavy = {"spark", "airflow", "thorough"}
+        items[:] = [
+            one for one in items if not heavy & {*one.fixturenames, *(mark.name for mark in one.iter_markers())}
+        ]
         spark_jobs.session = lambda _: pytest.fail("A test that starts Spark must use the fixture `spark`")
 
 

@@ -16,7 +16,7 @@ from evenfeed.lake.schemas import FALLBACK, TABLES
 from evenfeed.sql.engine import select, select_by_reader
 
 # Short lists are filled from as many of the most popular articles as make this many pairs with their readers.
-_MOST_OFFERS = 20_000_000
+_MOST_OFFERS = 5_000_000
 
 _REMAINING_POOL = f"""
     SELECT * REPLACE (row_number() OVER (ORDER BY fallback_rank) AS fallback_rank)
@@ -24,22 +24,28 @@ _REMAINING_POOL = f"""
 """
 _FILLERS = f"""
     WITH popular AS (SELECT *, {TITLE_KEY} AS story, lower(category) AS capped FROM pool),
-    seen AS (
-        SELECT user_id, {TITLE_KEY} AS story
-        FROM (SELECT user_id, unnest(read) AS news_id FROM readers SEMI JOIN short USING (user_id))
-        JOIN articles USING (news_id)
-    ), taken AS (SELECT user_id, capped, count(*) AS places FROM held JOIN popular USING (news_id) GROUP BY ALL),
+    twins AS (
+        SELECT DISTINCT twin, news_id FROM (SELECT news_id AS twin, {TITLE_KEY} AS story FROM articles)
+        JOIN popular USING (story) WHERE fallback_rank <= $depth
+    ), ruled_out AS (
+        SELECT user_id, news_id FROM (SELECT user_id, unnest(read) AS twin FROM readers) JOIN twins USING (twin)
+        UNION ALL SELECT user_id, news_id FROM held SEMI JOIN twins USING (news_id)
+    ), taken AS (
+        SELECT user_id, capped, count(*) AS places FROM held JOIN popular USING (news_id) JOIN caps USING (capped)
+        GROUP BY ALL
+    ),
     offers AS (
-        FROM (FROM short, popular WHERE fallback_rank <= $depth)
-        ANTI JOIN held USING (user_id, news_id) ANTI JOIN seen USING (user_id, story)
-        LEFT JOIN caps USING (capped) LEFT JOIN taken USING (user_id, capped)
-        QUALIFY coalesce(
-            coalesce(places, 0) + row_number() OVER (PARTITION BY user_id, capped ORDER BY fallback_rank) <= cap, true
-        )
-    )
-    SELECT user_id, length + row_number() OVER (PARTITION BY user_id ORDER BY fallback_rank) AS rank,
-        rank AS rank_before, news_id, popularity AS score, sentiment, '{FALLBACK}' AS model_version
-    FROM offers QUALIFY rank <= $k
+        FROM (SELECT user_id, length, news_id, capped, fallback_rank FROM short, popular WHERE fallback_rank <= $depth)
+        ANTI JOIN ruled_out USING (user_id, news_id) LEFT JOIN caps USING (capped)
+    ), allowed AS (
+        SELECT user_id, length, fallback_rank FROM offers WHERE cap IS NULL
+        UNION ALL
+        SELECT user_id, length, fallback_rank FROM offers LEFT JOIN taken USING (user_id, capped) WHERE cap IS NOT NULL
+        QUALIFY coalesce(places, 0) + row_number() OVER (PARTITION BY user_id, capped ORDER BY fallback_rank) <= cap
+    ), best AS (SELECT user_id, length, min(fallback_rank, $k) AS picks FROM allowed GROUP BY ALL)
+    SELECT user_id, rank, rank AS rank_before, news_id, popularity AS score, sentiment, '{FALLBACK}' AS model_version
+    FROM (SELECT user_id, length + generate_subscripts(picks, 1) AS rank, unnest(picks) AS fallback_rank FROM best)
+    JOIN pool USING (fallback_rank) WHERE rank <= $k
 """
 
 
@@ -69,7 +75,7 @@ def withdraw(lake: Draft, night: date, k: int, spares: int, caps: pa.Table) -> N
             articles=lake.read("article_revisions", columns=["news_id", "title"]),
             pool=remaining,
             caps=caps,
-            depth=max(5 * k, _MOST_OFFERS // len(short)),
+            depth=max(2 * k, _MOST_OFFERS // len(short)),
             k=k,
         )
         places = pa.concat_tables([places, fillers.cast(places.schema)])

@@ -115,6 +115,7 @@ def test_two_writers_of_one_day_take_turns_and_say_so(workspace, tmp_path, spark
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_a_full_disk_at_any_write_of_an_ingest_is_named_and_changes_nothing(site, monkeypatch):
+    follow_move(site.lake, site.landing)  # the saved workspace was made elsewhere
     before, writer = contents(site.home), pq.ParquetWriter
     ((delivery,),) = rows(site, "SELECT delivery FROM deliveries WHERE kind = 'clicks' AND day = $day", day=LAST)
     for room in itertools.count():

@@ -41,6 +41,7 @@ def weights_after_training():
     return weights
 
 
+@pytest.mark.thorough
 def test_two_processes_reach_the_weights_of_one(tmp_path):
     torchrun(__file__, tmp_path)
     for rank in range(2):

@@ -38,7 +38,9 @@ VARIANTS = sorted(
     | {"lstur-ini lstur.history=lstm", "lstur-con lstur.history=attention lstur.category=false lstur.topic_size=3"}
 )
 KINDS = [*NETWORKS, *VARIANTS, *(name + ON_SENTENCES for name in [*NETWORKS, "lstur-con lstur.history=lstm"])]
-every_network = pytest.mark.parametrize("name", KINDS)
+every_network = pytest.mark.parametrize(
+    "name", [pytest.param(kind, marks=[pytest.mark.thorough] * (kind in VARIANTS)) for kind in KINDS]
+)
 
 
 def gradients(network, loss):
