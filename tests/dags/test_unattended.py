@@ -25,6 +25,8 @@ def test_a_backfill_retrains_once(tmp_path):
         deliver(logs, site, day)
     with up(site) as live:
         api = live.api
+        # SQLite refuses a backfill while the clock's own two runs, which have nothing to do, are writing to it.
+        wait_for(lambda: [run["state"] for run in api.runs()] == ["success"] * 2)
         api.post("backfills", dag_id="evenfeed_ingest", from_date=f"{DAYS[0]}T00:00Z", to_date=f"{DAYS[-1]}T00:00Z")
         finish(api, scored=1, seconds=900)
         ingests = [(run["run_type"], run["state"]) for run in runs(api, "ingest")]
