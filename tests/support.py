@@ -29,7 +29,8 @@ SMALL = [
 ]
 DAYS = [date(2025, 3, 3) + timedelta(days=number) for number in range(5)]
 FLAGS = [flag for setting in SMALL for flag in ("--set", setting)]
-HOSTILE = '=<b>Sale</b> & "more" [red]\x1b[2J'
+# Ingest keeps a tag that HTML does not define.
+HOSTILE = '=<sale>Sale</sale> & "more" [red]\x1b[2J'
 
 
 def reopen(workspace, *overrides):

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from evenfeed.api.frames import column, require
 from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.data.markup import plain_titles
 from evenfeed.jobs.evaluation import predict
 from evenfeed.jobs.ingest.formats.language import ENGLISH
 from evenfeed.jobs.ingest.parse.sentiment import tone
@@ -102,7 +103,7 @@ def _articles(frame: pd.DataFrame, language: str) -> pa.Table:
     texts = {name: column(frame, name, TEXT) for name in ("news_id", "title", "category", "subcategory")}
     if len(pc.unique(texts["news_id"]).drop_null()) < len(frame):
         raise EvenfeedError("Each article needs a news_id of its own.")
-    titles, supplied = texts["title"].fill_null(""), column(frame, "sentiment", NUMBER)
+    titles, supplied = plain_titles(texts["title"].fill_null("")), column(frame, "sentiment", NUMBER)
     if pc.any(pc.greater(pc.abs(supplied), 1)).as_py():
         raise EvenfeedError("A sentiment must be from -1 to 1.")
     english = bool(re.match(ENGLISH, language))

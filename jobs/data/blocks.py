@@ -5,6 +5,7 @@ from datetime import date
 import pyarrow as pa
 
 from evenfeed.jobs.data.catalogue import TITLE_KEY
+from evenfeed.jobs.data.markup import with_plain_titles
 from evenfeed.lake.schemas import TABLES
 from evenfeed.lake.store import Lake
 from evenfeed.sql.engine import select
@@ -17,7 +18,8 @@ IS_BLOCKED = f"""(
 # Every headline of a blocked article counts. Another article's counts if it stood at the block or came later, so
 # that a working title which many articles once had does not block them all.
 _STORIES = f"""
-    WITH headlines AS (
+    WITH remembered AS (SELECT blocked_id, news_id, nullif({TITLE_KEY}, '') AS story FROM earlier),
+    headlines AS (
         SELECT news_id, {TITLE_KEY} AS story,
             lead(dated) OVER (PARTITION BY news_id ORDER BY dated, sequence, line) AS replaced_on
         FROM revisions WHERE title <> ''
@@ -39,9 +41,11 @@ def blocked_stories(lake: Lake) -> pa.Table:
     active = [row | {"night": row["night"] or date.min} for row in latest.values() if row["blocked"]]
     if not active:
         return TABLES["blocked_stories"].schema.empty_table()
+    revisions = lake.read("article_revisions", columns=["news_id", "title", "dated", "sequence", "line"])
+    earlier = lake.read("blocked_stories").rename_columns({"story": "title"})
     return select(
         _STORIES,
         active=pa.Table.from_pylist(active, TABLES["blocks"].schema),
-        revisions=lake.read("article_revisions", columns=["news_id", "title", "dated", "sequence", "line"]),
-        remembered=lake.read("blocked_stories"),
+        revisions=with_plain_titles(revisions),
+        earlier=with_plain_titles(earlier),
     )

@@ -3,6 +3,7 @@
 from typing import Any
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot
+from evenfeed.jobs.data.catalogue import without_markup
 from evenfeed.jobs.data.published import current_night
 from evenfeed.jobs.ranking import pool
 from evenfeed.lake.errors import EvenfeedError
@@ -27,11 +28,12 @@ def look_up(workspace: Workspace, user: str) -> dict[str, Any]:
         listed = pool.fallback_list(lake, night, workspace.settings.lists.k)
     places = listed.select(["rank", "rank_before", "news_id", "score", "model_version"]).to_pylist()
     history = [{"news_id": news_id} for news_id in reader[0]["history"][::-1][:_RECENT_CLICKS]] if reader else []
-    articles = select(
-        "SELECT news_id, title, category, sentiment, simulated FROM t WHERE list_contains($ids, news_id)",
+    stored = select(
+        "FROM t WHERE list_contains($ids, news_id)",
         t=lake.dataset("articles"),
         ids=[row["news_id"] for row in history + places],
     )
+    articles = without_markup(stored).select(["news_id", "title", "category", "sentiment", "simulated"])
     texts = {row["news_id"]: row for row in articles.drop_columns("simulated").to_pylist()}
     unknown = dict.fromkeys(["title", "category", "sentiment"])
     return {

@@ -11,6 +11,7 @@ from evenfeed.jobs.config.workspace import ONE_DAY
 from evenfeed.jobs.data import blocks
 from evenfeed.jobs.data.arrays import numbers, run_codes
 from evenfeed.jobs.data.catalogue import TITLE_KEY
+from evenfeed.jobs.data.markup import with_plain_titles
 from evenfeed.lake.draft import Draft
 from evenfeed.lake.schemas import FALLBACK, TABLES
 from evenfeed.sql.engine import select, select_by_reader
@@ -58,7 +59,7 @@ def withdraw(lake: Draft, night: date, k: int, spares: int, caps: pa.Table) -> N
     blocked = blocks.blocked_stories(lake)
     if blocked.to_pylist() != lake.read("blocked_stories").to_pylist():
         lake.write("blocked_stories", blocked)
-    offered = lake.read("pool", [night])
+    offered = with_plain_titles(lake.read("pool", [night]))
     remaining = select(_REMAINING_POOL, pool=offered, blocked=blocked)
     if len(remaining) == len(offered):
         return
@@ -72,7 +73,7 @@ def withdraw(lake: Draft, night: date, k: int, spares: int, caps: pa.Table) -> N
             short=short,
             held=places.select(["user_id", "news_id"]).filter(pc.is_in(places["user_id"], short["user_id"])),
             readers=lake.dataset("readers", [night]),
-            articles=lake.read("article_revisions", columns=["news_id", "title"]),
+            articles=with_plain_titles(lake.read("article_revisions", columns=["news_id", "title"])),
             pool=remaining,
             caps=caps,
             depth=max(2 * k, _MOST_OFFERS // len(short)),

@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from evenfeed.jobs.config.settings import Settings
+from evenfeed.jobs.data.markup import plain_titles
 from evenfeed.jobs.ingest.formats import json_files, language, lines, parquet_files, text_files
 from evenfeed.jobs.ingest.formats.dates import DateOrder
 from evenfeed.jobs.ingest.formats.layout import IMPRESSION, LISTS, Kind, Layout
@@ -212,4 +213,4 @@ def _language(sample: pa.Table, settings: Settings) -> str | None:
     if settings.input.language != "auto":
         return settings.input.language
     unnamed = sample.filter(pc.equal(sample["language"], "")) if "language" in sample.column_names else sample
-    return language.NOT_ENGLISH if language.mostly_other(unnamed["title"].to_pylist()) else None
+    return language.NOT_ENGLISH if language.mostly_other(plain_titles(unnamed["title"]).to_pylist()) else None

@@ -6,6 +6,7 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.ingest.formats.language import ENGLISH
 from evenfeed.jobs.ingest.merge.database import Database
 from evenfeed.jobs.ingest.merge.ledger import Ledger
@@ -127,7 +128,8 @@ def _standing(db: Database, gone: list[str]) -> list[str]:
 
 def add(db: Database, ledger: Ledger, parsed: ds.Dataset, files: pa.Table, score: Scorer) -> None:
     """Store the `parsed` articles that say something new. `files` has each one's `dated`, `sequence` and `language`."""
-    judged = db.keep(_JUDGED, revisions=db.lake.dataset("article_revisions"), parsed=parsed, files=files)
+    stored = catalogue.without_markup(db.lake.read("article_revisions"))
+    judged = db.keep(_JUDGED, revisions=stored, parsed=parsed, files=files)
     tally = """SELECT delivery, NULL::DATE AS day, if(duplicate, 'duplicate', 'stored') AS verdict, count(*) AS lines
         FROM judged WHERE new GROUP BY ALL"""
     ledger.count(db.select(tally, judged=judged))

@@ -4,7 +4,7 @@ The expressions are SQL text, because each call of the Column API is a round tri
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from evenfeed.jobs.data.forgotten_ids import FORGOTTEN
+from evenfeed.jobs.data.markup import with_plain_titles
 from evenfeed.jobs.ingest.formats import limits
 from evenfeed.jobs.ingest.parse import id_lists, times, zones
 from evenfeed.lake.schemas import ANONYMOUS, FALLBACK_KEY
@@ -40,7 +41,7 @@ class CheckedRows:
     reasons: list[str | None]
     """None stands for the row's own `fault`."""
     finish: Finish = lambda rows: rows
-    """The last step, on each batch of `rows` in a worker. It turns the `LISTS` from text into lists."""
+    """The last step, on each batch of `rows` in a worker. It makes lists of the `LISTS`, or plain text of titles."""
 
 
 def _among(values: tuple[str, ...]) -> str:
@@ -177,7 +178,7 @@ def events(staged: DataFrame, options: ParseOptions) -> CheckedRows:
 
 
 def news(staged: DataFrame, options: ParseOptions) -> CheckedRows:
-    """Articles, with the sentiment that their file supplies."""
+    """Articles, with plain titles and the sentiment that their file supplies."""
     for column in ("published_at", "expires_at"):
         staged = times.parsed(staged, column, options.timezone, dates_too=True)
 
@@ -211,7 +212,7 @@ def news(staged: DataFrame, options: ParseOptions) -> CheckedRows:
             "the sentiment label is not positive, neutral or negative",
         ),
     ]
-    return _judged(
+    judged = _judged(
         scored,
         checks,
         "CAST(NULL AS DATE)",
@@ -231,3 +232,4 @@ def news(staged: DataFrame, options: ParseOptions) -> CheckedRows:
         "delivery",
         "line",
     )
+    return replace(judged, finish=with_plain_titles)

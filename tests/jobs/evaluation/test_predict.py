@@ -14,7 +14,7 @@ from sklearn.metrics import ndcg_score, roc_auc_score
 from support import DAYS, FLAGS, article, cli, rows, write
 
 from evenfeed import api
-from evenfeed.jobs.ingest.parse.sentiment import compound
+from evenfeed.jobs.data.vader import compound
 
 BACKTEST = "SELECT impression_key, news_id, rank FROM backtest WHERE day = $day AND ranker = $ranker"
 WHEN = "3/6/2025 9:00:00 AM"

@@ -11,9 +11,9 @@ from support import SMALL, article, cli, reopen, rows, write
 from evenfeed.jobs.config.settings import Settings
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.data.vader import compound
 from evenfeed.jobs.ingest.formats import sources, staging
 from evenfeed.jobs.ingest.job import ingest
-from evenfeed.jobs.ingest.parse import sentiment
 from evenfeed.lake.errors import EvenfeedError
 
 pytestmark = pytest.mark.usefixtures("spark")
@@ -247,11 +247,11 @@ def test_an_unreadable_file_is_named_and_nothing_is_stored(workspace, tmp_path, 
 
 
 def test_vader_sees_plain_typography_and_the_original_case():
-    assert sentiment.compound("The plan isn’t good") == sentiment.compound("The plan isn't good") == -0.3412
-    assert sentiment.compound("“Great” win—at last…") == sentiment.compound('"Great" win - at last...')
-    assert sentiment.compound("A GREAT day") > sentiment.compound("A great day")
+    assert compound("The plan isn’t good") == compound("The plan isn't good") == -0.3412
+    assert compound("“Great” win—at last…") == compound('"Great" win - at last...')
+    assert compound("A GREAT day") > compound("A great day")
 
 
 def test_vader_reads_a_bounded_part_of_a_title():
-    assert sentiment.compound("😀" * 20_000) == sentiment.compound("😀" * 400) > 0
-    assert sentiment.compound("word " * 100 + "terrible") == 0
+    assert compound("😀" * 20_000) == compound("😀" * 400) > 0
+    assert compound("word " * 100 + "terrible") == 0

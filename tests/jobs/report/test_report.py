@@ -12,7 +12,8 @@ from evenfeed.jobs.data.results import RETRAINING, RetrainingEnded
 from evenfeed.jobs.report import charts
 from evenfeed.jobs.schedule import night
 
-MARKUP = '<b>Sale</b> & "more" <script>alert(1)</script> $x$'
+# A title keeps an unknown tag and an unclosed one, and a browser would act on both.
+MARKUP = '<sale>Sale</sale> & "more" $x$ <img src=x onerror=alert(1)'
 
 
 def visit(browser, path, width=1280):

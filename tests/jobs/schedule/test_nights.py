@@ -268,7 +268,7 @@ def test_the_export_holds_the_lists_their_spares_and_the_fallback(site):
 
 def test_recommend_shows_history_and_list_as_text(site):
     shown = cli("recommend", "twin", "--home", site.home).out
-    assert '<b>Sale</b> & "more" [red]\\x1b[2J' in shown
+    assert '<sale>Sale</sale> & "more" [red]\\x1b[2J' in shown
     found = json.loads(cli("recommend", "twin", "--format", "json", "--home", site.home).out)
     assert [one["news_id"] for one in found["history"]] == ["T1", "missing", "H1", "N1"]
     assert [one["rank"] for one in found["list"]] == list(range(1, 11))
