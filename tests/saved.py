@@ -4,7 +4,7 @@ import hashlib
 import json
 import tarfile
 
-import pyarrow.parquet as pq
+import pyarrow.dataset as ds
 from make_fixture import FIXTURES
 from support import write
 
@@ -33,7 +33,7 @@ def contents(home):
     for name, table in TABLES.items():
         columns = [field.name for field in table.schema if (field.name, field.type) != ("made_at", TIME)]
         for folder in (home / "lake").glob(f"{name}/day=*" if table.daily else name) if name != "steps" else ():
-            parts = [pq.ParquetFile(path).read(columns) for path in folder.glob("*.parquet")]
+            parts = [ds.dataset(path, table.schema).to_table(columns) for path in folder.glob("*.parquet")]
             found[name, folder.name] = sorted(repr(row) for part in parts for row in part.to_pylist())
     return found
 

@@ -68,6 +68,7 @@ _IMPRESSIONS = _daily(
     clicks=IDS,
     delivery=TEXT,
     line=COUNT,
+    positions=pa.list_(RANK),
 )
 
 _PLACES = _daily(
@@ -105,6 +106,7 @@ TABLES: dict[str, Table] = {
         delivery=TEXT,
         line=COUNT,
         place=RANK,
+        position=RANK,
     ),
     "reads": _daily(user_id=TEXT, time=TIME, news_id=TEXT),
     "impressions": _IMPRESSIONS,

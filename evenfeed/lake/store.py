@@ -191,23 +191,24 @@ class Lake:
         Every file gets a name never used before. So a reader who listed the old files meets a
         missing-file error, never a mixture.
         """
-        schema = TABLES[table].schema
+        _require_columns(table, staged)
+        self._publish_files(table, staged, day)
+
+    def _publish_files(self, table: str, staged: Path, day: date | None) -> None:
         with self.scratch() as folder:
             ready = folder / "ready"
             ready.mkdir()
             parts = sorted(staged.glob("*.parquet")) or [write_part(table, [], folder)]
             for number, part in enumerate(parts):
-                found = pq.read_schema(part)
-                if found.names != schema.names:
-                    raise ValueError(f"{table} needs the columns {schema.names}, not {found.names}")
                 part.rename(ready / f"{number:05d}-{folder.name}.parquet")
             self._swap_in(ready, table, day)
 
     def append(self, table: str, staged: Path, day: date | None = None) -> None:
-        """Publish the files in `staged` together with those already there, which are not rewritten."""
+        """Publish the files in `staged` together with those already there, which may lack the newer columns."""
+        _require_columns(table, staged)
         for path in self.paths(table, [day] if day else None):
             files.link_or_copy(path, staged / path.name)
-        self.publish(table, staged, day)
+        self._publish_files(table, staged, day)
 
     def amend(self, table: str, day: date | None, change: Callable[[pa.RecordBatch], pa.RecordBatch]) -> None:
         """Rewrite rows and keep their stamp, so that no step that has read them counts as out of date."""
@@ -273,6 +274,13 @@ class Lake:
         if self.pending.exists():
             with self.held_still():
                 pass
+
+
+def _require_columns(table: str, staged: Path) -> None:
+    names = TABLES[table].schema.names
+    for part in staged.glob("*.parquet"):
+        if (found := pq.read_schema(part).names) != names:
+            raise ValueError(f"{table} needs the columns {names}, not {found}")
 
 
 def _first_name(path: Path) -> str:

@@ -81,6 +81,7 @@ class Columns(Section):
     time: Names = Field(default=[], description="When it was shown, clicked or viewed.")
     news_id: Names = Field(default=[], description="The article, in logs and in article tables.")
     clicked: Names = Field(default=[], description="Whether the article shown was clicked.")
+    position: Names = Field(default=[], description="Where it stood in its list, top first, from 0 or 1.")
     title: Names = Field(default=[], description="The headline.")
     category: Names = Field(default=[], description="The section.")
     subcategory: Names = Field(default=[], description="The subsection.")

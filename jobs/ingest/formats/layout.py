@@ -27,6 +27,8 @@ _NAMES = {
     "date": "date day",
     "news_id": "newsid articleid itemid contentid storyid nid article item",
     "clicked": "clicked click isclick isclicked wasclicked label clicks eventtype event",
+    "position": "position pos listposition itemlistindex itemlistposition itemposition displayposition slotposition "
+    "rank slot",
     "history": "history clickhistory userclickhistory articleidfixed",
     "times": "impressiontimefixed",
     "candidates": "impressions candidates impressionnews impressionlog articleidsinview",
@@ -98,6 +100,8 @@ def classify(source: Source, names: Sequence[str], settings: Settings) -> tuple[
         raise EvenfeedError(f"{source} has no column for {' or '.join(missing)}. {_listed(names)} {remedy}")
     places = {column: found[column] for column in (*needed, *optional) if column in found}
     bare = [_bare(name) for name in names]
+    if "position" in places and bare.count(bare[places["position"]]) > 1:  # a log is usable without it
+        del places["position"]
     if twice := next((names[at] for at in places.values() if bare.count(bare[at]) > 1), None):
         raise EvenfeedError(f"{source} has two columns named {twice.strip()!r}. Rename or remove one.")
     return kind, places
@@ -126,11 +130,11 @@ def _shape(
     # A log of clicks or of views may name its one type of event in a column.
     typed = named in ("clicks", "views") and "clicked" in found and _bare(names[found["clicked"]]).startswith("event")
     if "clicked" in found and ("impression_id" in found or not typed):
-        return "events", (*IMPRESSION, "news_id", "clicked"), ("date",)
+        return "events", (*IMPRESSION, "news_id", "clicked"), ("date", "position")
     if named == "clicks" and "impression_id" in found:
         return "clicks", ("impression_id", "news_id"), ("user_id", "time", "date")
     if named == "events":
-        return "events", (*IMPRESSION, "news_id"), ("date",)
+        return "events", (*IMPRESSION, "news_id"), ("date", "position")
     if named or (len(names) == 3 and found.keys() >= {"user_id", "time", "news_id"}):
         return named or "views", ("user_id", "time", "news_id"), ("date",)
     if found.keys() & {"user_id", "impression_id"}:

@@ -83,7 +83,9 @@ def _batches(source: Source, settings: Input, names: list[str], places: Places) 
             for rows in (table.slice(start, step) for start in range(0, len(table), step)):
                 nothing = pa.nulls(len(rows), pa.string())
                 texts = {
-                    column: _text(source, name, values.combine_chunks(), name in in_utc)
+                    column: (_positions if column == "position" else _text)(
+                        source, name, values.combine_chunks(), name in in_utc
+                    )
                     for column, name, values in zip(places, wanted, rows.columns, strict=True)
                 }
                 yield pa.table(
@@ -104,6 +106,14 @@ def _characters(values: pa.Array) -> np.ndarray:
     if pa.types.is_dictionary(values.type) and not pa.types.is_primitive(values.type.value_type):
         return pc.binary_length(values.dictionary).take(values.indices).fill_null(0).to_numpy().astype(float)
     return np.ones(len(values))
+
+
+def _positions(source: Source, name: str, values: pa.Array, in_utc: bool) -> pa.Array:
+    """The column as text, or blank if it has no such form: a log is usable without its positions."""
+    try:
+        return _text(source, name, values, in_utc)
+    except (EvenfeedError, pa.ArrowException):
+        return pa.nulls(len(values), pa.string())
 
 
 def _text(source: Source, name: str, values: pa.Array, in_utc: bool) -> pa.Array:

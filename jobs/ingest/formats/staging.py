@@ -29,7 +29,7 @@ from evenfeed.jobs.runtime import progress
 
 COLUMNS = {
     "behaviors": [*IMPRESSION, "history", "candidates"],
-    "events": [*IMPRESSION, "news_id", "clicked", *LISTS],
+    "events": [*IMPRESSION, "news_id", "clicked", *LISTS, "position"],
     "news": [
         *("news_id", "category", "subcategory", "title", "published_at", "expires_at"),
         *("language", "sentiment", "sentiment_label", "url"),
@@ -43,6 +43,8 @@ _READERS = {
 }
 _TIMES = ("time", "published_at", "expires_at")
 _IDS = ("impression_id", "user_id", "news_id")
+# Lakes hold deliveries whose positions were not read, and must know those files again, above all the retracted ones.
+_NOT_IN_ID = {"line", "fault", "position"}
 _FLOAT_ID = r"^(-?\d+)\.0$"
 _SAMPLE_ROWS = 2000
 _SAMPLE_BATCHES = 10
@@ -103,7 +105,7 @@ def examine(source: Source, settings: Settings, folder: Path | None = None) -> D
             if count < _SAMPLE_ROWS and len(head) < _SAMPLE_BATCHES:
                 head.append(batch.slice(0, _SAMPLE_ROWS - count))
             count, malformed = count + len(batch), malformed + len(batch) - batch["fault"].null_count
-            for name in set(batch.column_names) - {"line", "fault"}:
+            for name in set(batch.column_names) - _NOT_IN_ID:
                 _digest(digests, name, batch[name].combine_chunks().fill_null(""))
             for name in (name for name in _TIMES if name in batch.column_names):
                 order.add(batch["line"].combine_chunks(), batch[name].combine_chunks())
@@ -138,8 +140,8 @@ def starts_with(file: Delivery, delivery: str, count: int) -> Literal["whole", "
     """Whether a staged file's first `count` rows have that delivery's id, as they are or with the last value cut."""
     if not (file.staged and file.staged.exists()) or not 0 < count <= file.lines:
         return None
-    names = [name for name in file.sample.column_names if name not in ("line", "fault")]
-    ending = max(file.layout.places, key=file.layout.places.__getitem__)
+    names = [name for name in file.sample.column_names if name not in _NOT_IN_ID]
+    ending = max(file.layout.places.keys() - _NOT_IN_ID, key=file.layout.places.__getitem__)
     digests: dict[str, Any] = defaultdict(hashlib.sha256)
     with pq.ParquetFile(file.staged) as staged:
         for batch in staged.iter_batches(columns=names):

@@ -16,15 +16,17 @@ _IMPRESSION_GAP = "INTERVAL 30 MINUTES"
 # Clicks and impressions are often timed by different clocks.
 _CLOCK_SKEW = "INTERVAL 1 MINUTE"
 
-# A later file corrects a label. In a file that marks only its clicks, a blank means not clicked. A click that is
-# logged as a second row for its article opens no new impression, however late it comes.
+# A later file corrects a label or a position. In a file that marks only its clicks, a blank means not clicked. A click
+# that is logged as a second row for its article opens no new impression, however late it comes.
 _CANDIDATES = f"""
     WITH marking AS (SELECT delivery, bool_and(clicked) AS only_clicks FROM events WHERE kind = 'shown' GROUP BY ALL),
     labelled AS (
         SELECT impression_id, user_id, time, news_id,
             arg_max(coalesce(clicked, if(only_clicks, false, NULL)), 2 * sequence + coalesce(clicked::INT, 0))
             AS clicked,
-            min((sequence::HUGEINT << 64) + (line::HUGEINT << 20) + place) AS position
+            min((sequence::HUGEINT << 64) + (line::HUGEINT << 20) + place) AS appearance,
+            arg_min(position, (-sequence, position)) AS position,
+            max(sequence) FILTER (position IS NOT NULL) AS placed_by
         FROM events JOIN sequences USING (delivery) JOIN marking USING (delivery) WHERE kind = 'shown' GROUP BY ALL
     ), late_clicks AS (
         SELECT impression_id, user_id, time,
@@ -94,22 +96,28 @@ _READS = f"""
 # With no labels and no click file for the day, the clicks are unknown, which is not the same as none.
 _ASSEMBLED = f"""
     WITH entries AS (
-        SELECT impression_key, impression_id, user_id, shown_at, news_id, min(time) AS time, min(position) AS position,
+        SELECT impression_key, impression_id, user_id, shown_at, news_id, min(time) AS time,
+            min(appearance) AS appearance, arg_min(position, (-placed_by, time)) AS position,
             bool_or(clicked) AS clicked, bool_or(clicked) AND count(clicked) < count(*) AS clicked_apart
         FROM candidates GROUP BY ALL
     ), hits AS (SELECT DISTINCT impression_key, news_id, true AS hit FROM matched WHERE impression_key IS NOT NULL),
     impressions AS (
-        SELECT impression_key, impression_id, user_id, shown_at, min(position) >> 64 AS sequence,
-            count(clicked) AS labels,
-            list_sort(list({{'time': time, 'position': position, 'id': news_id, 'hit': clicked OR hit}})) AS shown
+        SELECT impression_key, impression_id, user_id, shown_at, min(appearance) >> 64 AS sequence,
+            count(clicked) AS labels, count(position) = count(*) AS placed,
+            list_sort(list({{
+                'time': time, 'appearance': appearance, 'id': news_id, 'hit': clicked OR hit, 'position': position
+            }})) AS logged
         FROM entries LEFT JOIN hits USING (impression_key, news_id) GROUP BY ALL
+    ), ordered AS (
+        SELECT *, if(placed, list_select(logged, list_grade_up([one.position FOR one IN logged])), logged) AS shown
+        FROM impressions
     )
     SELECT impression_key, impression_id, coalesce(user_id, '{ANONYMOUS}' || impression_key) AS user_id,
         shown_at AS time, [entry.id FOR entry IN shown] AS candidates,
         CASE WHEN labels > 0 OR EXISTS (FROM hits) OR EXISTS (FROM entries WHERE clicked_apart)
             THEN [entry.id FOR entry IN shown IF entry.hit] END AS clicks,
-        delivery, NULL::BIGINT AS line
-    FROM impressions JOIN sequences USING (sequence)
+        delivery, NULL::BIGINT AS line, if(placed, [entry.position FOR entry IN shown], NULL) AS positions
+    FROM ordered JOIN sequences USING (sequence)
 """
 
 # The same impression may also have come as one of MIND's lines, which then stands.

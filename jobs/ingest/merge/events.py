@@ -8,7 +8,7 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from evenfeed.jobs.ingest.merge import forgotten_clicks
+from evenfeed.jobs.ingest.merge import forgotten_clicks, positions
 from evenfeed.jobs.ingest.merge.database import Database, TempTable
 from evenfeed.jobs.ingest.merge.ledger import Ledger
 
@@ -23,20 +23,23 @@ _VERDICTS = f"""
             SELECT * EXCLUDE (day), false AS new FROM earlier
         )
     ), shared AS (
-        SELECT *, row_number() OVER (PARTITION BY {_KEY}, delivery, clicked ORDER BY line, place) > 1 AS repeated,
-            bool_or(clicked) OVER (PARTITION BY {_KEY}, delivery) AS said
+        SELECT *, bool_or(clicked) OVER in_file AS said, min(position) OVER in_file AS placed,
+            row_number() OVER (PARTITION BY {_KEY}, delivery, clicked ORDER BY position, line, place) > 1 AS repeated
         FROM every_row JOIN sequences USING (delivery)
         WHERE bucket IN (SELECT bucket FROM every_row GROUP BY bucket HAVING count(*) > 1)
+        WINDOW in_file AS (PARTITION BY {_KEY}, delivery)
     )
     SELECT delivery, line, place, CASE
         WHEN repeated THEN 'repeat'
-        WHEN count(*) OVER before > 0 AND (said IS NULL OR said = arg_max(said, sequence) OVER before) THEN 'duplicate'
+        WHEN count(*) OVER before > 0 AND (said IS NULL OR said = arg_max(said, sequence) OVER before)
+            AND (placed IS NULL OR placed = arg_max(placed, sequence) OVER before) THEN 'duplicate'
         ELSE 'stored' END AS verdict
     FROM shared
     WINDOW before AS (PARTITION BY {_KEY} ORDER BY sequence RANGE BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
     QUALIFY new
 """
 _USABLE = "SELECT * EXCLUDE (reason) FROM parsed ANTI JOIN refused USING (delivery, line) WHERE reason = 0"
+_OF_DAY = f"SELECT * REPLACE ({positions.FROM_ONE} AS position) FROM ({_USABLE}) WHERE day = $day"
 
 # A click with no time takes that of the one candidate that it fits. A day in its file's name decides between several.
 _TIMED = """
@@ -83,8 +86,9 @@ def add(db: Database, ledger: Ledger, parsed: ds.Dataset, named_days: pa.Table, 
     days = {*found.drop_null().to_pylist()}
     searched = {*days, *db.lake.days("events")[-recent:], *named_days["named_day"].drop_null().to_pylist()}
     forgotten_clicks.refuse(db, ledger, parsed, named_days, sorted(searched))
+    from_zero = positions.from_zero(db, parsed)
     for day in sorted(days):
-        fresh = db.keep(f"FROM ({_USABLE}) WHERE day = $day", parsed=parsed, refused=ledger.refused, day=day)
+        fresh = db.keep(_OF_DAY, parsed=parsed, refused=ledger.refused, from_zero=from_zero, day=day)
         _add_day(db, day, fresh, ledger.sequences, judged)
     if found.null_count:
         untimed = db.keep(f"FROM ({_USABLE}) WHERE day IS NULL", parsed=parsed, refused=ledger.refused)

@@ -125,6 +125,7 @@ def behaviors(staged: DataFrame, options: ParseOptions) -> CheckedRows:
         "CAST(NULL AS STRING) AS clicks",
         "delivery",
         "line",
+        "CAST(NULL AS ARRAY<INT>) AS positions",
     )
     reasons = [*judged.reasons, "every candidate must end in -0 or -1, or none may"]
     return CheckedRows(judged.rows, reasons, partial(id_lists.cut, mislabelled=len(judged.reasons)))
@@ -174,6 +175,7 @@ def events(staged: DataFrame, options: ParseOptions) -> CheckedRows:
         "delivery",
         "line",
         "place",
+        r"try_cast(regexp_extract(position, r'^(\d{1,9})(\.0+|,00?)?$', 1) AS INT) AS position",
     )
 
 

@@ -1,0 +1,22 @@
+"""Making every file's positions count from 1."""
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from evenfeed.jobs.ingest.formats import limits
+from evenfeed.jobs.ingest.merge.database import Database
+
+# A click that is logged as a second row for its article may have 0 for "no position", in a file that counts from 1.
+_FROM_ZERO = """
+    SELECT delivery FROM zeros WHERE clicked IS NOT true
+    UNION SELECT delivery FROM (FROM zeros WHERE clicked) ANTI JOIN placed USING (delivery, impression_id, news_id)
+"""
+_SHIFTED = "position + (delivery IN (FROM from_zero))::INT"
+FROM_ONE = f"if({_SHIFTED} BETWEEN 1 AND {limits.CANDIDATES}, {_SHIFTED}, NULL)"
+"""SQL for a parsed row's position from 1, given the table `from_zero`."""
+
+
+def from_zero(db: Database, parsed: ds.Dataset) -> pa.Table:
+    """Each `delivery` whose positions count from 0."""
+    zeros, placed = parsed.filter(ds.field("position") == 0), parsed.filter(ds.field("position") > 0)
+    return db.select(_FROM_ZERO, zeros=zeros, placed=placed)
