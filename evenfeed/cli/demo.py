@@ -106,6 +106,6 @@ def _require_simulated(workspace: "Workspace") -> None:
 
     lake = workspace.lake
     simulated = lake.read("articles", columns=["simulated"])["simulated"].to_pylist()
-    stored_own = not all(simulated) or (not simulated and bool(lake.days("impressions")))
+    stored_own = not all(simulated) or (not simulated and bool(lake.days("impressions") or lake.days("events")))
     if stored_own or not all(is_simulated(source.path.parent) for source in find([workspace.landing])):
         raise EvenfeedError(f"{workspace.home} holds logs that are not simulated. Name a new folder with --home.")

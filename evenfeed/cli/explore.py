@@ -52,7 +52,7 @@ def recommend(
     if form is Format.TABLE:
         simulated = " (simulated data)" if found["simulated"] else ""
         if not found["known"]:
-            say(f"{user} has no recent impressions, so this is the list that any new reader gets.")
+            say(f"{user} has no recent impressions or page views, so this is the list that any new reader gets.")
             say('Ids are case-sensitive. To see some, run: evenfeed query "SELECT user_id FROM readers LIMIT 5"')
         elif found["history"]:
             scored = found["mood"] or any(row["sentiment"] is not None for row in found["history"])

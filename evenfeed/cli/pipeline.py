@@ -72,6 +72,7 @@ def run(
     overrides: Overrides = None,
 ) -> None:
     """Ingest, then run every night that is due, oldest first, with no scheduler."""
+    from evenfeed.jobs.data import logs
     from evenfeed.jobs.ingest.formats.sources import find
     from evenfeed.jobs.ingest.job import require_usable
     from evenfeed.jobs.schedule.night import run_due
@@ -79,7 +80,7 @@ def run(
     workspace = options.workspace(home, overrides, create=bool(paths))
     paths = paths or ([workspace.landing] if workspace.landing.exists() and find([workspace.landing]) else [])
     receipts = _ingest(workspace, paths) if paths else []
-    if not workspace.lake.days("impressions"):
+    if not logs.days(workspace.lake):
         require_usable(receipts)
         raise EvenfeedError(f"There are no logs to run on. Name your files, or put them in {workspace.landing}.")
     page = None
@@ -128,11 +129,11 @@ def check(
 
 @app.command()
 def samples(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
-    """Draw negatives for each of a day's clicks."""
+    """Draw negatives for each of a day's clicks, or with no labels its page views."""
     from evenfeed.jobs.training.samples import build_samples
 
     result = build_samples(*options.night(home, overrides, day))
-    say(f"{result.samples} samples. Skipped {result.without_negatives} impressions with no negative.")
+    say(f"{result.samples} samples. Skipped {result.without_negatives} impressions or views with no negative.")
 
 
 @app.command()

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.data import logs
 from evenfeed.jobs.data.results import SCORE
 from evenfeed.lake.registry import Registry, Versions
 from evenfeed.lake.schemas import TABLES
@@ -16,6 +17,7 @@ from evenfeed.sql.engine import select
 
 # The champion follows from every promotion ever made.
 _NEVER_PRUNED = ("promotions",)
+_LOGS = {"impressions", "events"}
 # Lists are filed under the day that they are for, and their readers under the night before it.
 _LISTS = {"recommendations": 0 * ONE_DAY, "spares": 0 * ONE_DAY, "readers": ONE_DAY}
 
@@ -48,7 +50,7 @@ class Plan:
 def plan(workspace: Workspace) -> Plan:
     """Find what may go. Ages count back from the last night that ran, so a site whose logs stop loses nothing."""
     lake, retention = workspace.lake, workspace.settings.retention
-    nights = [day for day in lake.days("pool") if SCORE.result(lake, day)] or lake.days("impressions")
+    nights = [day for day in lake.days("pool") if SCORE.result(lake, day)] or logs.days(lake)
     if not nights:
         return Plan()
     first, first_list, first_model = (
@@ -111,7 +113,7 @@ def prune(workspace: Workspace) -> Plan:
         if found.open_from > lake.open_from:
             lake.close_before(found.open_from)
         # Logs go first: with them left and the record of their steps gone, their nights would be due again.
-        for table in sorted(found.days, key=lambda name: (name != "impressions", name == "steps")):
+        for table in sorted(found.days, key=lambda name: (name not in _LOGS, name == "steps")):
             if table == "exposures":  # an old article that is shown again must not look new
                 shown = lake.dataset(table, found.days[table])
                 lake.write("first_shown", select(_FIRST_SHOWN, exposures=shown, pruned=lake.dataset("first_shown")))
@@ -122,7 +124,7 @@ def prune(workspace: Workspace) -> Plan:
         for kind, versions in found.versions.items():
             for version in versions:
                 Versions(lake, kind).remove(version)
-        if "impressions" in found.days:  # an experiment may hold a copy of them
+        if found.days.keys() & _LOGS:  # an experiment may hold a copy of them
             lake.replace_folder(lake.experiments, None)
         lake.sweep(at_once=True)
     return found

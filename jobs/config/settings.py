@@ -100,7 +100,7 @@ class Spark(Section):
 
 class Quality(Section):
     baseline_days: int = Field(default=7, ge=1, description="Earlier days that a day is compared with.")
-    min_impressions: int = Field(default=1, ge=1, description="Fewest impressions in a day.")
+    min_impressions: int = Field(default=1, ge=1, description="Fewest impressions, or else page views, in a day.")
     min_volume_ratio: float = Field(
         default=0.25, ge=0, description="Lowest ratio of a day's impressions to the earlier days' median."
     )

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot, window
-from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.data import catalogue, logs
 from evenfeed.jobs.data.arrays import BY_TIME, Catalogue, Impressions, as_lists
 from evenfeed.jobs.data.results import BACKTEST, PROMOTE, SCORE, Backtested
 from evenfeed.jobs.evaluation import measure, signal_samples
@@ -31,7 +31,7 @@ def backtest(workspace: Workspace, day: date) -> Backtested:
         policy = Policy.as_of(workspace, midnight, workspace.registry.champion(night))
     promotions = (PROMOTE.result(lake, one) for one in reversed(window(night, settings.train.window_days)))
     newest = next((found.challenger for found in promotions if found and found.challenger), None)
-    articles, logs = catalogue.articles(workspace, night), lake.stamp("impressions", [day])
+    articles, stamp = catalogue.articles(workspace, night), logs.stamp(lake, day)
 
     def work() -> Backtested:
         rows = recall_rows(lake, day, published.k) if published else []
@@ -51,10 +51,10 @@ def backtest(workspace: Workspace, day: date) -> Backtested:
             lake.publish("backtest", folder, day)
         lake.write("signals", signal_samples.of_day(kept) if passed and kept and finite else [], day)
         lake.write("metrics", rows + tally.rows() if passed else [], day)
-        return Backtested(policy.version, newest, len(logged), logs, passed)
+        return Backtested(policy.version, newest, len(logged), stamp, passed)
 
     inputs = {
-        "logs": logs,
+        "logs": stamp,
         "passed": passed,
         "lists": lake.stamp("recommendations", [day]),
         "popularity": catalogue.fingerprint(policy.counts),
@@ -70,7 +70,7 @@ def backtest(workspace: Workspace, day: date) -> Backtested:
 def ensure(workspace: Workspace, day: date) -> None:
     """Backtest a passed day, unless its logs have been backtested as they stand."""
     done = BACKTEST.result(workspace.lake, day)
-    if not done or not done.passed or done.logs != workspace.lake.stamp("impressions", [day]):
+    if not done or not done.passed or done.logs != logs.stamp(workspace.lake, day):
         backtest(workspace, day)
 
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
-from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.data import catalogue, logs
 from evenfeed.jobs.data.arrays import BY_TIME, Catalogue, Impressions, as_lists, codes, numbers
 from evenfeed.jobs.evaluation import measure
 from evenfeed.jobs.ingest.side_lake import ingest_aside, keep_reads
@@ -48,7 +48,7 @@ class Predictor:
     @classmethod
     def of(cls, workspace: Workspace, version: str, until: date = date.max) -> "Predictor":
         """Load the version as of the end of the last day with logs, up to `until`."""
-        night = min(until, max(workspace.lake.days("impressions"), default=date.today()))
+        night = min(until, max(logs.days(workspace.lake), default=date.today()))
         gate.recheck(workspace, night)
         policy = Policy.as_of(workspace, workspace.end_of(night), version).loaded(workspace)
         return cls(workspace, policy, catalogue.articles(workspace, night))

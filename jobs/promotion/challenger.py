@@ -13,7 +13,7 @@ from evenfeed.jobs.data import catalogue, titles
 from evenfeed.jobs.data.arrays import Catalogue, numbers
 from evenfeed.jobs.promotion import calibration
 from evenfeed.jobs.ranking import curves, relevance
-from evenfeed.jobs.training.split import USABLE, Split
+from evenfeed.jobs.training.split import USABLE, Split, sources
 from evenfeed.models.blend import fit_appeal, fit_blend
 from evenfeed.models.sentences import Encoder
 from evenfeed.sql.engine import select
@@ -25,7 +25,7 @@ _DEFAULT_WEIGHTS = {"click_rate": 0.5, "freshness": 0.0, "category": 0.0, "click
 _COUNTS = f"""
     WITH shown AS (
         SELECT user_id, unnest(candidates) AS news_id, clicks, len(clicks) / len(candidates) AS chance
-        FROM impressions WHERE {USABLE}
+        FROM {USABLE}
     ), pairs AS (
         SELECT news_id, bool_or(list_contains(clicks, news_id)) AS clicked, least(sum(chance), 1) AS chance
         FROM shown GROUP BY user_id, news_id
@@ -33,7 +33,7 @@ _COUNTS = f"""
         SELECT news_id, count_if(clicked)::DOUBLE AS clickers, round(sum(chance), 6) AS expected FROM pairs GROUP BY ALL
     ), histories AS (
         SELECT news_id, count(DISTINCT user_id) AS holders
-        FROM (SELECT user_id, unnest(history[-200:]) AS news_id FROM impressions WHERE {USABLE}) GROUP BY ALL
+        FROM (SELECT user_id, unnest(history[-200:]) AS news_id FROM {USABLE}) GROUP BY ALL
     )
     SELECT news_id, coalesce(clickers, 0) AS clickers, coalesce(expected, 0) AS expected,
         coalesce(holders, 0) AS holders
@@ -78,7 +78,7 @@ def assemble(workspace: Workspace, day: date, networks: dict[str, str], parts: S
 
 def _appeal(workspace: Workspace, day: date, parts: Split, encoder: Encoder) -> dict[str, np.ndarray]:
     """Which headlines are clicked more than their share, and which stand in more readers' histories."""
-    counts = select(_COUNTS, impressions=workspace.lake.dataset("impressions", parts.days).filter(parts.training))
+    counts = select(_COUNTS, **sources(workspace.lake, parts.days, parts.training))
     known = Catalogue.of(catalogue.articles(workspace, day), counts["news_id"])
     counts = counts.filter(ds.field("news_id").isin(known.table["news_id"].drop_null()))
     vectors = titles.texts(workspace, known, encoder).vectors[known.rows(counts["news_id"])]

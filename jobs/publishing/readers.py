@@ -13,7 +13,10 @@ from evenfeed.jobs.ingest.merge.database import database
 from evenfeed.jobs.runtime import spark
 from evenfeed.lake.schemas import ANONYMOUS
 
-_MOMENTS = f"SELECT DISTINCT user_id, $time AS time FROM active WHERE NOT starts_with(user_id, '{ANONYMOUS}')"
+_MOMENTS = f"""
+    SELECT user_id, $time AS time FROM (SELECT user_id FROM impressions UNION SELECT user_id FROM reads)
+    WHERE NOT starts_with(user_id, '{ANONYMOUS}')
+"""
 # Spark divides a file among its tasks by row group.
 _READERS_A_GROUP = 50_000
 
@@ -25,7 +28,8 @@ def active_readers(workspace: Workspace, night: date, passed: list[date], scratc
     active_days, from_events = window(night, settings.lists.active_days), None
     if lake.paths("reads", days) or lake.paths("events", days):
         with database(lake, settings.input.memory_gb) as db:
-            moments = db.keep(_MOMENTS, active=lake.dataset("impressions", active_days), time=workspace.end_of(night))
+            active = {table: lake.dataset(table, active_days) for table in ("impressions", "reads")}
+            moments = db.keep(_MOMENTS, **active, time=workspace.end_of(night))
             found = histories.as_of(db, moments, "user_id", night + ONE_DAY, settings)
         pq.write_table(found, scratch / "histories.parquet", row_group_size=_READERS_A_GROUP)
         timed = spark.read_staged(workspace, scratch / "histories.parquet", found.schema)
@@ -45,7 +49,8 @@ def readers(
     taken, with the clicks made since it last changed after it, and any older clicks that it lacks before it.
     A blocked day's clicks are left out of lists, but shape no history.
 
-    `from_events` has the history that event logs give, `timed`, and every article `opened` in them.
+    `from_events` has each active reader, even one with no impression, with the history that event logs give, `timed`,
+    and every article `opened` in them.
     """
     trusted = F.col("day").isin(passed) if passed else F.lit(False)
     moment = F.struct("time", "impression_key")
@@ -65,7 +70,6 @@ def readers(
             F.max_by("history", F.struct(F.size("history") > 0, trusted, moment)).alias("carried"),
             F.sort_array(F.collect_list(visit)).alias("visits"),
         )
-        .where(F.col("last_day") >= active_since)
     )
     same_history = F.filter("visits", lambda one: one["carried"] == F.col("carried_hash"))
     dated = grouped.withColumn("carried_hash", F.xxhash64("carried")).withColumn(
@@ -78,9 +82,10 @@ def readers(
 
     whole = F.concat(F.array_except(clicks(newer=False), clicks(newer=True)), "carried", clicks(newer=True))
     read = F.array_union("carried", F.flatten(F.col("visits")["clicks"]))
+    active = F.col("last_day") >= active_since
     if from_events is not None:
-        dated = dated.join(from_events, "user_id", "left")
+        dated, active = dated.join(from_events, "user_id", "full"), active | F.col("timed").isNotNull()
         merged = F.when(F.size("timed") > 0, F.concat(F.array_except(whole, "timed"), "timed")).otherwise(whole)
         whole = F.when(F.col("has_mind_lines"), merged).otherwise(F.col("timed"))
-        read = F.array_union(read, F.coalesce("opened", F.array()))
-    return dated.select("user_id", spark.latest(whole, limit).alias("history"), read.alias("read"))
+        read = F.array_union(F.coalesce(read, F.array()), F.coalesce("opened", F.array()))
+    return dated.where(active).select("user_id", spark.latest(whole, limit).alias("history"), read.alias("read"))

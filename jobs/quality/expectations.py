@@ -33,11 +33,15 @@ class Expectation:
 _CONNECT = "pyspark.sql.connect"
 _SHARE, _NUMBER = "share", "number"
 _VOLUME = "{of} pages, {} of the usual{usual}"
+_VIEWS = "{of} page views, {} of the usual{usual}"
 _RATE, _DRIFT = "max_click_rate_change", "max_sentiment_drift"
 EXPECTATIONS = [
     Expectation("impressions", "{} pages", _NUMBER, minimum="min_impressions"),
     Expectation("volume_drop", _VOLUME, _SHARE, minimum="min_volume_ratio", compares="impressions"),
     Expectation("volume_rise", _VOLUME, _SHARE, None, "max_volume_ratio", "warning", compares="impressions"),
+    Expectation("views", "{} page views", _NUMBER, minimum="min_impressions"),
+    Expectation("views_drop", _VIEWS, _SHARE, minimum="min_volume_ratio", compares="views"),
+    Expectation("views_rise", _VIEWS, _SHARE, None, "max_volume_ratio", "warning", compares="views"),
     Expectation("unreadable_files", "{} of the day's files could not be read", _NUMBER, maximum=0),
     Expectation("reject_share", "{} of the lines were rejected", _SHARE, maximum="max_reject_share"),
     Expectation("duplicate_share", "{} of the lines are repeats", _SHARE, maximum="max_duplicate_share"),
@@ -51,6 +55,7 @@ EXPECTATIONS = [
     ),
     Expectation("unknown_shown_share", "{} of the candidates have no article", _SHARE, maximum="max_unknown_share"),
     Expectation("unknown_clicked_share", "{} of the clicks have no article", _SHARE, maximum="max_unknown_share"),
+    Expectation("unknown_viewed_share", "{} of the page views have no article", _SHARE, maximum="max_unknown_share"),
     Expectation("empty_title_share", "{} of the articles have no title", _SHARE, maximum="max_empty_title_share"),
     Expectation("unscored_share", "{} of the titles have no sentiment", _SHARE, maximum="max_unscored_share"),
     Expectation("sentiment_min", "the lowest sentiment is {}", _NUMBER, minimum=-1),
@@ -70,7 +75,7 @@ def validate(profile: Profile, limits: Quality) -> list[dict[str, Any]]:
     if sys.modules[_CONNECT] is None:
         del sys.modules[_CONNECT]
 
-    applicable = [(one, *one.limits(limits)) for one in EXPECTATIONS if profile[one.name] is not None]
+    applicable = [(one, *one.limits(limits)) for one in EXPECTATIONS if profile.get(one.name) is not None]
     context = gx.get_context(mode="ephemeral")
     context.variables.progress_bars = {"globally": False}
     # The profile has one row, so a column's maximum is its value. Unlike a row check, this fails on a NaN.

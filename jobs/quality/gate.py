@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime
 from typing import Any
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot, window
+from evenfeed.jobs.data import logs
 from evenfeed.jobs.data.results import CHECK, BaselineDay, Checked
 from evenfeed.jobs.quality import expectations, profile
 from evenfeed.lake.errors import EvenfeedError
@@ -42,13 +43,13 @@ def check(workspace: Workspace, day: date) -> Verdict:
     """Judge a day, and write its rows of `quality`."""
     lake, limits = workspace.lake, workspace.settings.quality
     own, baseline = profile.own_figures(workspace, day), _check_baseline(workspace, day)
-    figures, logs = own | profile.comparisons(own, baseline), lake.stamp("impressions", [day])
+    figures, stamp = own | profile.comparisons(own, baseline), logs.stamp(lake, day)
 
     def work() -> Checked:
         lake.write("quality", expectations.validate(figures, limits), day)
-        return Checked(own, logs, baseline)
+        return Checked(own, stamp, baseline)
 
-    inputs = {"figures": figures, "limits": limits.model_dump(), "logs": logs}
+    inputs = {"figures": figures, "limits": limits.model_dump(), "logs": stamp}
     CHECK.run(lake, day, work, inputs=inputs, outputs=[("quality", day)])
     found = require_checked(lake, day)
     for warning in found.warnings:
@@ -135,7 +136,7 @@ def _check_baseline(workspace: Workspace, day: date) -> list[BaselineDay]:
 def _standing_check(lake: Lake, day: date) -> Checked | None:
     """Read the day's last check. None if its logs, or the files that cannot be read, have changed since."""
     checked = CHECK.result(lake, day)
-    if not checked or checked.logs != lake.stamp("impressions", [day]):
+    if not checked or checked.logs != logs.stamp(lake, day):
         return None
     return checked if len(profile.unreadable_files(lake, day)) == checked.profile.get("unreadable_files", 0) else None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from evenfeed.jobs.config.workspace import Workspace
-from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.data import catalogue, logs
 from evenfeed.jobs.data.results import BaselineDay, Profile
 from evenfeed.jobs.quality import newcomers
 from evenfeed.lake.store import Lake
@@ -19,20 +19,27 @@ from evenfeed.sql.engine import select
 _STEADY_CANDIDATES = 1000
 _STEADY_ARTICLES = 30
 
-_ARTICLES = """
+_TITLES = """
+    avg((title = '')::INT) AS empty_title_share,
+    avg((sentiment IS NULL)::INT) FILTER (title <> '') AS unscored_share,
+    count(sentiment) AS scored,
+    min(sentiment) AS sentiment_min,
+    max(sentiment) AS sentiment_max,
+    round(avg(sentiment), 9) AS sentiment_mean
+"""
+_SHOWN = f"""
     SELECT
         sum(labelled)::DOUBLE AS labelled,
         sum(labelled) / sum(shown) AS labelled_share,
         sum(clicks) / nullif(sum(labelled), 0) AS click_rate,
         sum(if(title IS NULL, shown, 0)) / sum(shown) AS unknown_shown_share,
         sum(if(title IS NULL, clicks, 0)) / nullif(sum(clicks), 0) AS unknown_clicked_share,
-        avg((title = '')::INT) AS empty_title_share,
-        avg((sentiment IS NULL)::INT) FILTER (title <> '') AS unscored_share,
-        count(sentiment) AS scored,
-        min(sentiment) AS sentiment_min,
-        max(sentiment) AS sentiment_max,
-        round(avg(sentiment), 9) AS sentiment_mean
+        {_TITLES}
     FROM exposures LEFT JOIN articles USING (news_id)
+"""
+_VIEWED = f"""
+    SELECT sum(views)::DOUBLE AS views, sum(if(title IS NULL, views, 0)) / sum(views) AS unknown_viewed_share, {_TITLES}
+    FROM viewed LEFT JOIN articles USING (news_id)
 """
 
 # A line with no readable day counts against its file's days in proportion. A file delivered again under the
@@ -40,7 +47,7 @@ _ARTICLES = """
 _LINES = """
     WITH counted AS (
         SELECT * REPLACE (lines - forgotten AS lines, rejected - forgotten AS rejected)
-        FROM deliveries WHERE kind IN ('behaviors', 'events', 'clicks') AND lines > forgotten
+        FROM deliveries WHERE list_contains($kinds, kind) AND lines > forgotten
     ), totals AS (
         SELECT delivery, sum(if(day IS NULL, lines, 0)) / sum(lines) FILTER (day IS NOT NULL) AS undated_per_line
         FROM counted GROUP BY delivery
@@ -66,14 +73,15 @@ _STILL_UNREAD = """
 
 def own_figures(workspace: Workspace, day: date) -> Profile:
     """Measure the day's logs by themselves. A figure is None where there is nothing to compute it from."""
-    lake = workspace.lake
-    articles = select(
-        _ARTICLES, exposures=lake.dataset("exposures", [day]), articles=catalogue.articles(workspace, day)
-    )
-    lines = select(_LINES, deliveries=lake.dataset("deliveries"), day=day)
-    impressions = lake.dataset("impressions", [day]).count_rows()
+    lake, known, kinds = workspace.lake, catalogue.articles(workspace, day), ["behaviors", "events", "clicks"]
+    if logs.has_only_views(lake, day):
+        articles = select(_VIEWED, viewed=logs.views_by_article(lake, day), articles=known)
+        kinds.append("views")
+    else:
+        articles = select(_SHOWN, exposures=lake.dataset("exposures", [day]), articles=known)
+    lines = select(_LINES, deliveries=lake.dataset("deliveries"), day=day, kinds=kinds)
     return {
-        "impressions": impressions,
+        "impressions": logs.count_impressions(lake, day),
         "unreadable_files": len(unreadable_files(lake, day)),
         "newcomer_burst": newcomers.count(lake, day, workspace.settings.lists.history_days),
         **articles.to_pylist()[0],
@@ -91,14 +99,17 @@ def unreadable_files(lake: Lake, day: date) -> list[str]:
 def comparisons(today: Profile, baseline: list[BaselineDay]) -> Profile:
     """The day against the median of the baseline's days, which come newest first. A site's first day has none.
 
-    An accepted level is as usual as the median, for as long as the days stay at it.
+    An accepted level is as usual as the median, for as long as the days stay at it. A day of page views alone needs
+    no `impressions`, unless the site usually has them.
     """
 
-    def compare(name: str, figure: str, count: str, steady: int, ratio: bool = True) -> float | None:
+    def compare(
+        name: str, figure: str, count: str, steady: int, ratio: bool = True, among: list[BaselineDay] = baseline
+    ) -> float | None:
         def value(profile: Profile) -> float | None:
-            return profile[figure] if (profile[count] or 0) >= steady else None
+            return profile.get(figure) if (profile.get(count) or 0) >= steady else None
 
-        days = [(found, name in day.accepted) for day in baseline if (found := value(day.profile)) is not None]
+        days = [(found, name in day.accepted) for day in among if (found := value(day.profile)) is not None]
         if not days or (own := value(today)) is None:
             return None
         scale: Callable[[float], float] = (lambda level: math.log(level + 1e-12)) if ratio else float
@@ -111,8 +122,14 @@ def comparisons(today: Profile, baseline: list[BaselineDay]) -> Profile:
         usual = nearest(own, [median, nearest(days[0][0], [accepted, median])])
         return (own / usual if usual else None) if ratio else own - usual
 
-    volume = compare("volume_drop", "impressions", "impressions", 0)
+    # From their second day on, impressions are usual, however many days of page views came before them.
+    shown = [day for day in baseline if day.profile["impressions"] or "volume_drop" in day.accepted]
+    volume = compare("volume_drop", "impressions", "impressions", 0, among=shown if len(shown) > 1 else baseline)
+    views = compare("views_drop", "views", "views", 0)
     return {
+        "impressions": None if today.get("views") and volume is None else today["impressions"],
+        "views_drop": views,
+        "views_rise": views,
         "volume_drop": volume,
         "volume_rise": volume,
         "click_rate_change": compare("click_rate_change", "click_rate", "labelled", _STEADY_CANDIDATES),

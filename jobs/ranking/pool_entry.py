@@ -25,7 +25,7 @@ _NEWS_DAYS = f"""
     QUALIFY ids <= {_ALWAYS_NEW} OR ids <= {_BULK} * coalesce(quantile_disc(ids, 0.5) OVER before, {_USUAL_UNTIL_KNOWN})
 """
 # Were an article read at a steady rate, the chance that all of its n readers fall in the last share s of the logs'
-# time would be s to the power n.
+# time would be s to the power n. On a site that logs no impressions, a read is all that shows an article to be current.
 _ENTERED = f"""
     WITH opened AS (
         SELECT news_id, min(time) AS read_at,
@@ -34,7 +34,7 @@ _ENTERED = f"""
         FROM (SELECT news_id, min(time) AS time FROM reads GROUP BY news_id, user_id) GROUP BY news_id
     )
     SELECT articles.*, coalesce(published_at, CASE
-        WHEN day_start IS NULL THEN least(first_seen_at, if(sudden, read_at, NULL))
+        WHEN day_start IS NULL THEN least(first_seen_at, if(sudden OR $never_shown, read_at, NULL))
         WHEN least(first_seen_at, read_at) < day_end THEN least(first_seen_at, read_at)
         ELSE day_start
     END) AS entered_at
@@ -59,4 +59,5 @@ def with_entry_times(workspace: Workspace, night: date, articles: pa.Table) -> p
         news_days=pa.Table.from_pylist(news_days, pa.schema({"dated": DATE, "day_start": TIME, "day_end": TIME})),
         reads=lake.dataset("reads", read_on),
         midnight=workspace.end_of(night),
+        never_shown=articles["first_seen_at"].null_count == len(articles),
     )

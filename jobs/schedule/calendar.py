@@ -6,6 +6,7 @@ from datetime import date, datetime, time
 from zoneinfo import ZoneInfo
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.data import logs
 from evenfeed.jobs.data.published import current_night, is_published
 from evenfeed.jobs.ingest import landing
 from evenfeed.jobs.publishing import export
@@ -46,13 +47,17 @@ def latest_night(workspace: Workspace, now: datetime) -> date | None:
 
 def logged_days(lake: Lake) -> list[date]:
     """List the days with logs, less any at the end that hold only a few stray lines, as from just after midnight."""
-    days = lake.days("impressions")
-    while len(days) > 1:
-        *earlier, last = (lake.dataset("impressions", [day]).count_rows() for day in days[-_COMPARED_DAYS:])
-        if last > _STRAY_SHARE * statistics.median_low(earlier):
-            break
+    days = logs.days(lake)
+    while len(days) > 1 and _ends_in_strays(lake, days[-_COMPARED_DAYS:]):
         log.info("%s has only a few stray lines so far, so it starts no night", days.pop())
     return days
+
+
+def _ends_in_strays(lake: Lake, days: list[date]) -> bool:
+    sizes = [logs.count_impressions(lake, day) for day in days]
+    if not sizes[-1]:
+        sizes = [max(size, logs.count_views(lake, day)) for size, day in zip(sizes, days, strict=True)]
+    return sizes[-1] <= _STRAY_SHARE * statistics.median_low(sizes[:-1])
 
 
 def _delivered_days(workspace: Workspace, now: datetime) -> set[date]:
@@ -87,7 +92,7 @@ def night_for_command(workspace: Workspace, day: date | None, now: datetime) -> 
     if day not in logged and not is_published(workspace, day):
         if landing.never_read(workspace, day, now):
             raise EvenfeedError(f"The files of {day} in {workspace.landing} have not been read. Run `evenfeed run`.")
-        if day not in workspace.lake.days("impressions") and not is_live(workspace, day, now):
+        if day not in logs.days(workspace.lake) and not is_live(workspace, day, now):
             raise EvenfeedError(
                 f"There are no logs for or just before {day}. They run from {logged[0]} to {logged[-1]}."
             )

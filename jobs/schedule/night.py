@@ -9,6 +9,7 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.data import logs
 from evenfeed.jobs.data.results import RETRAINING, Published, Retraining, RetrainingEnded
 from evenfeed.jobs.ingest import landing
 from evenfeed.jobs.publishing import export
@@ -24,9 +25,11 @@ log = logging.getLogger(__name__)
 def nights(workspace: Workspace, until: date | None = None) -> list[date]:
     """The days with logs, and the days between them on which some reader is still active.
 
-    With no `until`, they stop before any last days that hold only stray lines.
+    With no `until`, they stop before any last days that hold only stray lines. Page views from before the first day
+    that the gate has judged only add to histories.
     """
-    logged = workspace.lake.days("impressions")
+    first, shown = min(workspace.lake.days("quality"), default=date.min), {*workspace.lake.days("impressions")}
+    logged = [day for day in logs.days(workspace.lake) if day >= first or day in shown]
     span = workspace.settings.lists.active_days
     last = min(max(logged, default=date.min), until) if until else max(logged_days(workspace.lake), default=date.min)
     return sorted({night for day in logged for night in window(day + (span - 1) * ONE_DAY, span) if night <= last})

@@ -15,6 +15,7 @@ from datetime import date
 from typing import Literal
 
 from evenfeed.jobs.config.workspace import Workspace, on_snapshot
+from evenfeed.jobs.data import logs
 from evenfeed.jobs.data.published import is_published
 from evenfeed.jobs.data.results import PROMOTE, REPORT, RETRAINING, SAMPLES, Retraining, RetrainingEnded
 from evenfeed.jobs.quality import gate
@@ -39,7 +40,7 @@ def state_of(workspace: Workspace, day: date) -> NightState:
     verdict, reported = gate.verdict(lake, day), REPORT.result(lake, day)
     passed, sampled = verdict is not None and verdict.passed, SAMPLES.result(lake, day) is not None
     decided = any(night >= day for night in lake.days("promotions"))
-    as_reported = reported and (reported.logs, reported.passed) == (lake.stamp("impressions", [day]), passed)
+    as_reported = reported and (reported.logs, reported.passed) == (logs.stamp(lake, day), passed)
     return NightState(
         gate="passed" if passed else "blocked" if verdict else "unchecked",
         sampled=sampled,
@@ -52,7 +53,7 @@ def state_of(workspace: Workspace, day: date) -> NightState:
 
 def retraining_outcome(lake: Lake, day: date, champion: str | None) -> Retraining:
     """Say why the lists that were just published came from this champion."""
-    if not lake.dataset("impressions", [day]).count_rows():
+    if not logs.count_impressions(lake, day) and not logs.has_views(lake, day):
         return "no logs"
     if not gate.passed_days(lake, [day]):
         return "blocked"

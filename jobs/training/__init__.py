@@ -1,1 +1,1 @@
-"""From a day's impressions to trained networks. `samples.py` and `job.py` are the steps."""
+"""From a day's logs to trained networks. `samples.py` and `job.py` are the steps."""

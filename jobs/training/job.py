@@ -14,6 +14,7 @@ from evenfeed.jobs.quality import gate
 from evenfeed.jobs.runtime import progress
 from evenfeed.jobs.training.one_network import fit_network
 from evenfeed.jobs.training.split import split
+from evenfeed.jobs.training.view_samples import days_of_views
 from evenfeed.lake import files
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.registry import Versions
@@ -27,13 +28,13 @@ log = logging.getLogger(__name__)
 
 @on_snapshot
 def train(workspace: Workspace, day: date, name: str) -> str | None:
-    """Train one network, and return its new version. None if there is no labelled click to learn from."""
+    """Train one network, and return its new version. None if there is no click or page view to learn from."""
     lake, settings = workspace.lake, workspace.settings
     gate.require_checked(lake, day).require()
     gate.update(workspace, day)
     parts = split(lake, settings.train, day)
     days = parts.days if parts else []
-    for one in days:
+    for one in days or days_of_views(lake, [day]):
         if SAMPLES.result(lake, one) is None:
             raise EvenfeedError(f"{one} has no samples yet. Run `evenfeed samples --day {day}`.")
     articles = catalogue.articles(workspace, day)

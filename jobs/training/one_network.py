@@ -14,7 +14,7 @@ from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import titles
 from evenfeed.jobs.data.arrays import Catalogue, Impressions, Visitors, lengths, numbers
 from evenfeed.jobs.evaluation import measure
-from evenfeed.jobs.training.split import USABLE, Split, between
+from evenfeed.jobs.training.split import USABLE, Split, between, sources
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import ANONYMOUS
 from evenfeed.models.data import UNKNOWN, Clicks, Readers, Slates
@@ -37,11 +37,11 @@ _PRETRAINING_READERS = 20_000
 _PRETRAINING_VISITS = 60_000
 _HISTORIES = f"""
     WITH newest AS (
-        SELECT max((time, impression_key))[2] AS impression_key FROM impressions
-        WHERE {USABLE} AND len(history) > 1
+        SELECT max((time, impression_key))[2] AS impression_key FROM {USABLE}
+        WHERE len(history) > 1
         GROUP BY user_id ORDER BY max(time) DESC, user_id LIMIT {_PRETRAINING_READERS}
     )
-    SELECT history[-{_PRETRAINING_HISTORY}:] AS history FROM impressions SEMI JOIN newest USING (impression_key)
+    SELECT history[-{_PRETRAINING_HISTORY}:] AS history FROM {USABLE} SEMI JOIN newest USING (impression_key)
     ORDER BY time DESC, user_id
 """
 
@@ -99,8 +99,8 @@ def fit_network(
     lake, settings, config = workspace.lake, workspace.settings, workspace.settings.network(name)
     samples = lake.dataset("samples", parts.days).to_table(filter=parts.training)
     samples = samples.sort_by([("impression_key", "ascending"), ("clicked", "ascending")])
-    impressions = lake.dataset("impressions", parts.days if config.pretraining_epochs else []).filter(parts.training)
-    ready = prepare(workspace, name, samples, select(_HISTORIES, impressions=impressions)["history"], articles)
+    logged = sources(lake, parts.days if config.pretraining_epochs else [], parts.training)
+    ready = prepare(workspace, name, samples, select(_HISTORIES, **logged)["history"], articles)
     model, network = ready.model, ready.model.network
     earlier = Model.load(workspace.registry.folder(parent) / name) if parent else None
     if earlier and not model.start_from(earlier):

@@ -1,4 +1,4 @@
-"""Training samples: each click with K negatives from its own impression."""
+"""Training samples: each click with K negatives from its own impression, or on a day with no labels each read."""
 
 from datetime import date
 from functools import partial
@@ -8,10 +8,13 @@ from pyspark.sql import functions as F
 
 from evenfeed.jobs.config.settings import Samples
 from evenfeed.jobs.config.workspace import Workspace, on_snapshot, window
+from evenfeed.jobs.data import logs
 from evenfeed.jobs.data.results import SAMPLES, Sampled
+from evenfeed.jobs.ingest.merge import histories
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.quality.untrusted_reads import rebuild_histories
 from evenfeed.jobs.runtime import progress, spark
+from evenfeed.jobs.training import view_samples
 from evenfeed.sql.engine import select
 
 _COUNTS = """
@@ -65,12 +68,12 @@ def _renew(workspace: Workspace, day: date) -> Sampled:
     gate.update(workspace, day).require()
     lake, settings = workspace.lake, workspace.settings
     for one in gate.passed_days(lake, window(day, settings.train.window_days)):
-        inputs = {
-            "logs": lake.stamp("impressions", [one]),
-            "seed": settings.seed,
-            **settings.samples.model_dump(),
-        }
-        result = SAMPLES.run(lake, one, partial(_write, workspace, one), inputs=inputs, outputs=[("samples", one)])
+        if view_samples.days_of_views(lake, [one]):
+            write, read = view_samples.write, lake.stamp("reads", histories.source_days(lake, one, settings))
+        else:
+            write, read = _write, logs.stamp(lake, one)
+        inputs = {"logs": read, "seed": settings.seed, **settings.samples.model_dump()}
+        result = SAMPLES.run(lake, one, partial(write, workspace, one), inputs=inputs, outputs=[("samples", one)])
     return result
 
 

@@ -10,6 +10,7 @@ from evenfeed.jobs.config.settings import Settings
 from evenfeed.jobs.config.workspace import window
 from evenfeed.jobs.ingest.merge.database import Database, TempTable
 from evenfeed.lake.schemas import IDS, TEXT
+from evenfeed.lake.store import Lake
 
 # Pre-training reads up to 200 articles. A click is often logged as a page view too, and so counts twice.
 _FEWEST_READS = 200
@@ -37,14 +38,18 @@ def reads_used(needed: int) -> int:
     return max(_FEWEST_READS, 2 * needed)
 
 
+def source_days(lake: Lake, day: date, settings: Settings) -> list[date]:
+    """The days whose reads make a day's histories: itself, and the `lists.history_days` before it, less the blocked."""
+    blocked = {*lake.read("untrusted_reads")["day"].to_pylist()}
+    return sorted({*window(day, settings.lists.history_days + 1)} - blocked | {day})
+
+
 def as_of(db: Database, moments: TempTable, key: str, day: date, settings: Settings) -> pa.Table:
     """Return the column `key` and a `history` for each row of `moments`, which has a `user_id` and a `time` on `day`.
 
     A history is the reader's latest reads strictly before that time, oldest first, with each article at its last read.
-    They come from that day, and from those of the `lists.history_days` before it that the gate has not blocked.
     """
-    blocked = {*db.lake.read("untrusted_reads")["day"].to_pylist()}
-    reads = db.lake.dataset("reads", sorted({*window(day, settings.lists.history_days + 1)} - blocked | {day}))
+    reads = db.lake.dataset("reads", source_days(db.lake, day, settings))
     most = reads_used(settings.samples.history)
     # With the reads numbered by reader and time, a history is a span of numbers, however much its reader has read.
     numbered = db.keep(_NUMBERED, reads=reads, moments=moments)

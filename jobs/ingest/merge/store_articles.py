@@ -8,6 +8,7 @@ import pyarrow.dataset as ds
 
 from evenfeed.jobs.config.settings import Quality
 from evenfeed.jobs.config.workspace import ONE_DAY
+from evenfeed.jobs.data import logs
 from evenfeed.jobs.ingest.formats.staging import Delivery
 from evenfeed.jobs.ingest.merge import revisions
 from evenfeed.jobs.ingest.merge.database import Database
@@ -27,7 +28,7 @@ def _revision_date(lake: Lake, news: Delivery, ledger: Ledger) -> date:
     """The first night that may know an edit. MIND's news.tsv has no dates, so its surroundings tell."""
     folder = Path(str(news.source)).parent
     beside = [day for one in ledger.new if Path(str(one.source)).parent == folder for day in ledger.days(one.id)]
-    dated = news.source.named_day or max(beside or lake.days("impressions"), default=date(1990, 1, 1))
+    dated = news.source.named_day or max(beside or logs.days(lake), default=date(1990, 1, 1))
     return max([dated, *(night + ONE_DAY for night in lake.days("pool")[-1:])])
 
 
