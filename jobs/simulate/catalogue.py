@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
-from evenfeed.jobs.simulate.headlines import write_headlines
+from evenfeed.jobs.simulate.headlines import true_tone, write_headlines
 from evenfeed.jobs.simulate.topics import SUBTOPICS
 
 SUBTOPIC_SHARES = np.array([subtopic.share for subtopic in SUBTOPICS])
@@ -32,7 +31,7 @@ class SimulatedArticles:
     titles: list[str]
     hour: np.ndarray  # of publication, from the first midnight of the logs; negative in the back catalogue
     subtopic: np.ndarray
-    tone: np.ndarray  # the title's VADER compound
+    tone: np.ndarray  # the true tone, from -1 to 1
     prominence: np.ndarray  # standard normal
     quality: np.ndarray  # standard normal
 
@@ -55,7 +54,6 @@ def make_catalogue(articles: int, days: int, rng: np.random.Generator) -> Simula
     new = 24 * np.repeat(np.arange(days), daily) + rng.integers(0, 24, daily * days)
     subtopic = rng.choice(len(SUBTOPICS), articles, p=SUBTOPIC_SHARES)
     titles = list(write_headlines(subtopic.tolist(), int(rng.integers(2**63))))
-    vader = SentimentIntensityAnalyzer()
     # Clipped, or one article of a small catalogue could take a whole day's exposure.
     prominence = rng.standard_normal(articles).clip(-3, 3)
     return SimulatedArticles(
@@ -64,7 +62,7 @@ def make_catalogue(articles: int, days: int, rng: np.random.Generator) -> Simula
         titles=titles,
         hour=np.sort(np.concatenate([back, new])),
         subtopic=subtopic,
-        tone=np.array([vader.polarity_scores(title)["compound"] for title in titles]),
+        tone=np.array([true_tone(title) for title in titles]),
         prominence=prominence,
         quality=EDITORS_EYE * prominence + np.sqrt(1 - EDITORS_EYE**2) * rng.standard_normal(articles),
     )

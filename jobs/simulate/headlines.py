@@ -1,14 +1,22 @@
-"""Headlines whose words reveal their subtopic and their tone."""
+"""Headlines whose words reveal their subtopic, and the true tone of each."""
 
+import functools
 import random
+import re
 from collections.abc import Iterator
 from string import Formatter
 
+from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
+
+from evenfeed.jobs.simulate.misleading import EVENTS, FRAMES
 from evenfeed.jobs.simulate.phrases import NAME_ENDS, NAME_MIDDLES, NAME_STARTS, TEMPLATES, TONED
 from evenfeed.jobs.simulate.topics import SUBTOPICS, Subtopic
 
-# Negative, neutral and positive headlines, in MIND's proportions.
+# Negative, neutral and positive wording, in MIND's proportions.
 POLARITY_SHARES = {-1: 0.355, 0: 0.39, 1: 0.255}
+# The share of each wording that misleads. It sets how well VADER agrees with the true tone: about as well as it agrees
+# with people's ratings of real headlines.
+MISLEADING_SHARES = {-1: 0.11, 0: 0.18, 1: 0.15}
 # One slot of a toned headline always carries the tone; each of the others does with this chance.
 EXTRA_TONE = 0.12
 # The first ranks of the Zipf curve are skipped, so that no name turns up in every tenth headline.
@@ -19,6 +27,18 @@ _NAME_COUNT = len(NAME_STARTS) * len(NAME_ENDS) * len(_MIDDLES)
 _TONED_SLOTS = {
     template: [slot for _, slot, _, _ in Formatter().parse(template) if slot in TONED] for template in TEMPLATES
 }
+_EVENT_TONES = {event: tone for events in EVENTS.values() for event, tone in events.items()}
+_EVENT = re.compile("|".join(map(re.escape, _EVENT_TONES)))
+_vader = functools.cache(SentimentIntensityAnalyzer)
+
+
+def true_tone(title: str) -> float:
+    """The tone of a simulated headline that simulated readers respond to, from -1 to 1.
+
+    A misleading headline has the tone of its event. Any other means what it says, and has VADER's compound score.
+    """
+    event = _EVENT.search(title)
+    return _EVENT_TONES[event[0]] if event else _vader().polarity_scores(title)["compound"]
 
 
 def write_headlines(subtopics: list[int], seed: int) -> Iterator[str]:
@@ -26,7 +46,8 @@ def write_headlines(subtopics: list[int], seed: int) -> Iterator[str]:
     rng = random.Random(seed)
     polarities = rng.choices(list(POLARITY_SHARES), list(POLARITY_SHARES.values()), k=len(subtopics))
     for subtopic, polarity in zip(subtopics, polarities, strict=True):
-        yield headline(SUBTOPICS[subtopic], polarity, rng)
+        write = misleading_headline if rng.random() < MISLEADING_SHARES[polarity] else headline
+        yield write(SUBTOPICS[subtopic], polarity, rng)
 
 
 def headline(subtopic: Subtopic, polarity: int, rng: random.Random) -> str:
@@ -36,6 +57,15 @@ def headline(subtopic: Subtopic, polarity: int, rng: random.Random) -> str:
     toned = {
         slot: rng.choice(TONED[slot][polarity if slot == carrier or rng.random() < EXTRA_TONE else 0]) for slot in slots
     }
+    return _fill(template, subtopic, toned, rng)
+
+
+def misleading_headline(subtopic: Subtopic, polarity: int, rng: random.Random) -> str:
+    """A headline whose wording has this polarity, and whose story does not."""
+    return _fill(rng.choice(FRAMES), subtopic, {"event": rng.choice(list(EVENTS[polarity]))}, rng)
+
+
+def _fill(template: str, subtopic: Subtopic, toned: dict[str, str], rng: random.Random) -> str:
     subject, other = rng.sample(subtopic.subjects, 2)
     text = template.format(
         actor=rng.choice(subtopic.actors),

@@ -21,7 +21,7 @@ STRAY = 0.3
 # Each of the latest few clicks follows the passing interest with this chance.
 RECENT_CLICKS = 4
 RECENT_PASSING = 0.4
-# Converts a tone preference, per unit of compound, to a tilt across a whole subtopic sorted by tone.
+# Converts a tone preference, per unit of tone, to a tilt across a whole subtopic sorted by tone.
 TONE_RANGE = 1.2
 READERS_PER_BLOCK = 20_000
 

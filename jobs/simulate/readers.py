@@ -13,7 +13,7 @@ PASSING_PULL = 3.0
 # The part of an interest in a subtopic that extends to the rest of its category.
 CATEGORY_SPILL = 0.6
 DAILY_DRIFT = 0.3
-# Logits per unit of VADER compound. The negative mean is the general pull towards bad news.
+# Logits per unit of true tone. The negative mean is the general pull towards bad news.
 TONE_MEAN = -0.6
 TONE_SPREAD = 1.5
 ACTIVITY_SPREAD = 1.0

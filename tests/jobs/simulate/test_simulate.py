@@ -15,9 +15,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from vaderSentiment.vaderSentiment import SentimentIntensityAnalyzer
 
-from evenfeed.jobs.simulate import simulate
-from evenfeed.jobs.simulate.headlines import headline
+from evenfeed.jobs.simulate import simulate, true_tone
+from evenfeed.jobs.simulate.headlines import headline, misleading_headline
 from evenfeed.jobs.simulate.histories import MAX_HISTORY
+from evenfeed.jobs.simulate.misleading import EVENTS
 from evenfeed.jobs.simulate.topics import SUBTOPICS
 
 VADER = SentimentIntensityAnalyzer()
@@ -98,6 +99,11 @@ def logs(tmp_path_factory: pytest.TempPathFactory) -> Logs:
 
 @pytest.fixture(scope="module")
 def tone(logs: Logs) -> dict[str, float]:
+    return {news: true_tone(article.title) for news, article in logs.articles.items()}
+
+
+@pytest.fixture(scope="module")
+def sentiment(logs: Logs) -> dict[str, float]:
     return {news: VADER.polarity_scores(article.title)["compound"] for news, article in logs.articles.items()}
 
 
@@ -180,8 +186,8 @@ def test_a_place_on_the_page_says_nothing_about_the_click(logs: Logs) -> None:
     assert auc(logs.impressions, lambda one: list(range(len(one.shown)))) == pytest.approx(0.5, abs=0.015)
 
 
-def test_headlines_are_distinct_and_toned_like_mind(logs: Logs, tone: dict[str, float]) -> None:
-    titles, compound = [article.title for article in logs.articles.values()], np.array(list(tone.values()))
+def test_headlines_are_distinct_and_toned_like_mind(logs: Logs, sentiment: dict[str, float]) -> None:
+    titles, compound = [article.title for article in logs.articles.values()], np.array(list(sentiment.values()))
     assert len(set(titles)) > 0.99 * len(titles)
     assert np.mean([len(title.split()) for title in titles]) == pytest.approx(11, abs=1)
     assert (compound == 0).mean() == pytest.approx(0.39, abs=0.03)
@@ -194,6 +200,31 @@ def test_vader_reads_the_planted_polarity(polarity: int) -> None:
     rng = random.Random(0)
     titles = [headline(subtopic, polarity, rng) for subtopic in SUBTOPICS * 20]
     assert np.mean([np.sign(VADER.polarity_scores(title)["compound"]) == polarity for title in titles]) > 0.99
+
+
+@pytest.mark.parametrize(("wording", "meaning"), [(1, -1), (0, -1), (-1, 1)])
+def test_a_misleading_headline_does_not_mean_what_vader_reads(wording: int, meaning: int) -> None:
+    assert {np.sign(VADER.polarity_scores(event)["compound"]) for event in EVENTS[wording]} == {wording}
+    rng = random.Random(0)
+    titles = [misleading_headline(subtopic, wording, rng) for subtopic in SUBTOPICS * 20]
+    assert np.mean([np.sign(VADER.polarity_scores(title)["compound"]) == wording for title in titles]) > 0.99
+    assert min(meaning * true_tone(title) for title in titles) >= 0.5
+
+
+def test_vader_is_about_as_wrong_as_on_real_headlines(tone: dict[str, float], sentiment: dict[str, float]) -> None:
+    assert np.corrcoef(list(tone.values()), list(sentiment.values()))[0, 1] == pytest.approx(0.57, abs=0.06)
+
+
+def test_readers_follow_the_story_where_the_wording_misleads(
+    logs: Logs, tone: dict[str, float], sentiment: dict[str, float]
+) -> None:
+    misleading = {news for news in tone if tone[news] * sentiment[news] < 0}
+    shown, clicked = [], []
+    for one in logs.impressions:
+        mood = np.sign(sum(tone[news] for news in one.history))
+        shown += [mood * tone[news] > 0 for news in one.shown if news in misleading]
+        clicked += [mood * tone[news] > 0 for news in one.clicks if news in misleading]
+    assert np.mean(clicked) > np.mean(shown) + 0.1
 
 
 def test_words_reveal_the_subcategory(logs: Logs) -> None:
