@@ -13,7 +13,7 @@ DARK = -0.3
 """A rating at or below this is dark."""
 HALVES = ("choose", "report")
 
-# GoodNewsEveryone gives an emotion and no rating. These are our own values for its emotions, fitted to nothing.
+# GoodNewsEveryone gives an emotion and no rating. These values for its emotions are model-written, not fitted.
 EMOTIONS = {
     "joy": 0.8,
     "love_including_like": 0.7,

@@ -9,6 +9,7 @@ import pyarrow.csv
 
 from benchmarks.rated import Rated
 from evenfeed.jobs.simulate.impressions import draw_seconds
+from evenfeed.jobs.simulate.tsv import URL_PREFIX
 
 START, DAYS = date(2025, 6, 2), 3
 READERS, IMPRESSIONS_A_DAY, CANDIDATES, TOPICS = 600, 2000, 15, 8
@@ -52,6 +53,7 @@ def write_logs(rated: Rated, folder: Path, seed: int) -> list[Path]:
             "news_id": ids,
             "title": rated.titles,
             "category": [f"topic{number}" for number in topic],
+            "url": [URL_PREFIX + news_id for news_id in ids],
             "published_at": midnight + published,
         },
         folder / "events.csv": {

@@ -38,12 +38,15 @@ class SimulatedArticles:
     def published_before(self, hour: int) -> int:
         return int(np.searchsorted(self.hour, hour))
 
+    def log_exposure(self, articles: np.ndarray, hour: int) -> np.ndarray:
+        """How much the editors show each of these in this hour."""
+        return EXPOSURE_SPREAD * self.prominence[articles] - (hour - self.hour[articles]) / FADE_HOURS
+
     def live(self, hour: int) -> tuple[np.ndarray, np.ndarray]:
         """The articles on show in this hour, most exposed first, and their cumulative share of exposure."""
         end = self.published_before(hour + 1)
         articles = np.arange(max(0, min(self.published_before(hour - LIVE_HOURS), end - MIN_LIVE)), end)
-        age = hour - self.hour[articles]
-        weight = np.exp(EXPOSURE_SPREAD * self.prominence[articles] - age / FADE_HOURS)
+        weight = np.exp(self.log_exposure(articles, hour))
         order = np.argsort(-weight, kind="stable")
         return articles[order], np.cumsum(weight[order]) / weight.sum()
 

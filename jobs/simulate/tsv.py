@@ -12,13 +12,16 @@ from evenfeed.jobs.simulate.impressions import ImpressionBlock
 from evenfeed.jobs.simulate.topics import SUBTOPICS
 from evenfeed.models.ragged import Ragged
 
+# The pipeline recognises simulated articles by this start of their URL.
+URL_PREFIX = "simulated:"
+
 
 def news_lines(catalogue: SimulatedArticles, articles: range) -> Iterator[str]:
     """Id, category, subcategory, title, abstract, URL and two entity lists. The URL marks it as simulated."""
     for article in articles:
         news_id, title = catalogue.ids[article], catalogue.titles[article]
         subtopic = SUBTOPICS[catalogue.subtopic[article]]
-        yield f"{news_id}\t{subtopic.category}\t{subtopic.name}\t{title}\t\tsimulated:{news_id}\t[]\t[]\n"
+        yield f"{news_id}\t{subtopic.category}\t{subtopic.name}\t{title}\t\t{URL_PREFIX}{news_id}\t[]\t[]\n"
 
 
 class BehaviorLines:
