@@ -85,7 +85,7 @@ def other_scores(site: Workspace, day: date, shown: Impressions) -> dict[str, np
         cosines.append(nearest.sum(axis=1) / max(nearest.shape[1], 1))
     scores = {
         "untrained cosine": np.concatenate(cosines),
-        "least echo": -shown.mood[shown.candidates.rows] * np.nan_to_num(shown.sentiment),
+        "least echo": -shown.sentiment_mood[shown.candidates.rows] * np.nan_to_num(shown.sentiment),
     }
     night = day - ONE_DAY
     if champion := site.registry.champion(night):
@@ -139,7 +139,7 @@ def main() -> None:
             for key, found in joined.items()
         ),
     )
-    cold, mood = (np.concatenate([getattr(one, name) for one in shown.values()]) for name in ("cold", "mood"))
+    cold, mood = (np.concatenate([getattr(one, name) for one in shown.values()]) for name in ("cold", "sentiment_mood"))
     print()
     show(
         ["segment", "impressions", "ranker", *_MEASURES],

@@ -1,39 +1,37 @@
 """Re-ranking a list by the least change that stops it echoing its reader's mood.
 
-For one list, balancing chooses the articles S that stand above a cut, to minimise
+For one list, balancing swaps an article of the top k with a later one, for as long as a swap lowers
 
-    cost(S) + price · penalty(echo(S))    while loss ≤ max_loss
+    loss + price · penalty(echo)    and leaves loss ≤ max_loss
 
-    echo(S)     Σ over S of lean, where lean = sign(mood) · tone
-    penalty(e)  max(e, −0.3 e), since leaning the other way is a fault too
-    price       strength · |mood|, halved at each later cut
-    cost(S)     Σ worth of the articles that leave S − Σ worth of those that enter it
-    worth(i)    Σ over positions j ≥ i of (chance(j) − chance(j + 1)) · discount(j)
+    loss        1 − relevance after / relevance before, where relevance = Σ over the top k of chance · attention
     chance      the softmax of the shortlist's scores: the chance of a click, as the model sees it
-    discount(j) 1 / log2(min(j, k) + 1), as in nDCG, with positions from 1
-    loss        1 − relevance after / relevance before, where relevance = Σ over the top k of chance · discount
+    attention   how much a position is looked at: as measured, or else 1 / log2(position + 1), as in nDCG
+    echo        Σ over the top k of sign(mood) · tone · weight
+    weight      halfway between 1 and the position's attention over the mean attention, so the top counts for more
+    penalty(e)  max(e, −0.3 e), since leaning the other way is a fault too
+    price       strength · |mood|
 
-The search is greedy: where echo > 0, it makes the best swap across the cut until none lowers the objective. The first
-cut is at min(k, 50). It is then halved until it is 5 or less, so that short lists and the first screen are balanced
-too. The last cut is at most halfway down the list. Exempt articles never move, and strongly negative ones never rise.
+Each time it takes the swap that removes the most echo for what it costs. Only a liftable article ends above its old
+position: in a dark reader's list one that is also surely bright, and in a cheerful reader's one that is neutral.
+Exempt articles never move. Of a longer list, the first 50 positions are balanced.
 """
 
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from evenfeed.models.config import STRONGLY_NEGATIVE
+from evenfeed.models.config import NEUTRAL
 
 _SHORTLIST = 100
 _LONGEST_BALANCED = 50
-_FIRST_SCREEN = 5
 _OVERSHOOT = 0.3  # the slope of the penalty below zero
-# The top positions hold most of a list's relevance, so each later cut has this share of the price before it.
-_INNER_PRICE = 0.5
+# Every swap counts as costing this much more, so that one large step is preferred to many small ones.
+_SWAP_COST = 0.01
+_LEAST_GAIN = 0.02
 _BLOCK_PAIRS = 500_000
 
 
@@ -45,6 +43,15 @@ class Rules:
     """The largest share of its relevance that any one list may give up."""
     caps: Mapping[int, int] = field(default_factory=dict)
     """The most articles of a category in a list, by the category's number."""
+    measured_attention: Sequence[float] = ()
+    """By position, from the top. Later positions are like the last."""
+
+    def attention(self, positions: int) -> Tensor:
+        """Give the attention of that many positions, which is 0 below the top k."""
+        position = np.arange(positions)
+        known = self.measured_attention
+        attention = np.take(known, position, mode="clip") if known else 1 / np.log2(position + 2)
+        return torch.from_numpy(attention * (position < self.k)).float()
 
 
 @dataclass(frozen=True)
@@ -52,38 +59,37 @@ class Traits:
     """What balancing knows of each candidate: [columns], or [lists, columns] where lists have their own candidates."""
 
     tone: Tensor
+    liftable: Tensor
+    bright: Tensor
     exempt: Tensor
     category: Tensor
 
+    def take(self, columns: Tensor) -> "Traits":
+        """Give each list the traits of its own [lists, columns] of these candidates."""
+        return Traits(*(trait.expand(len(columns), -1).gather(1, columns) for trait in vars(self).values()))
+
 
 @dataclass(frozen=True)
-class Arranged:
+class Shortlists:
     columns: Tensor
-    """[lists, shortlist]: the best columns, most relevant first."""
+    """[lists, shortlist]: the best columns, in their order before balancing."""
     scores: Tensor
     """Their scores. Minus infinity fills a list that has run out."""
-    order: Tensor
-    """For each position after balancing, its position before."""
-    loss: Tensor
-    """[lists]: the share of relevance given up."""
+
+    @property
+    def chance(self) -> Tensor:
+        return self.scores.softmax(dim=1).nan_to_num()
 
 
-def arrange(scores: Tensor, traits: Traits, mood: Tensor, rules: Rules, length: int = 0) -> Arranged:
-    """Cap, rank and balance at least `length` candidates in each row of `scores`. Minus infinity rules one out."""
+def shortlist(scores: Tensor, traits: Traits, rules: Rules, length: int = 0) -> Shortlists:
+    """Cap and rank at least `length` candidates in each row of `scores`. Minus infinity rules one out."""
     for category, cap in rules.caps.items():
         in_category = traits.category == category
         kept = _best(scores.masked_fill(~in_category, -torch.inf), cap)[1]
         allowed = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, kept, True)
         scores = scores.masked_fill(in_category & ~allowed, -torch.inf)
     best, columns = _best(scores, max(_SHORTLIST, length, 2 * rules.k))
-    tone, exempt = (trait.expand_as(scores).gather(1, columns) for trait in (traits.tone, traits.exempt))
-    order = torch.arange(best.shape[1]).repeat(len(best), 1)
-    chance = best.softmax(dim=1).nan_to_num()
-    if rules.strength and mood.any():
-        block = _BLOCK_PAIRS // (best.shape[1] * min(rules.k, _LONGEST_BALANCED) + 1) + 1
-        for rows in mood.nonzero()[:, 0].split(block):
-            order[rows] = _balance(chance[rows], best[rows].isfinite(), tone[rows], exempt[rows], mood[rows], rules)
-    return Arranged(columns, best, order, _loss(chance, order, rules.k))
+    return Shortlists(columns, best)
 
 
 def _best(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -98,95 +104,60 @@ def _best(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return values, columns.gather(1, order)
 
 
-def _discount(positions: int, k: int) -> Tensor:
-    return 1 / torch.log2(torch.arange(positions).clamp(max=k - 1) + 2.0)
+def loss(lists: Shortlists, order: Tensor, rules: Rules) -> Tensor:
+    """Compute the share of its relevance that each list gives up in that order. A list with no article gives up 0."""
+    chance, attention = lists.chance, rules.attention(order.shape[1])
+    return (1 - (chance.gather(1, order) @ attention) / (chance @ attention)).nan_to_num()
 
 
-def _relevance(chance: Tensor, k: int) -> Tensor:
-    return (chance[:, :k] * _discount(chance.shape[1], k)[:k]).sum(dim=1)
+def balance(lists: Shortlists, traits: Traits, mood: Tensor, rules: Rules) -> Tensor:
+    """Return, for each position after balancing, its position before."""
+    count, width = lists.scores.shape
+    order = torch.arange(width).repeat(count, 1)
+    if not rules.strength or not mood.any():
+        return order
+    each, chance = traits.take(lists.columns), lists.chance
+    movable = lists.scores.isfinite() & ~each.exempt
+    liftable = movable & each.liftable & torch.where(mood[:, None] < 0, each.bright, each.tone.abs() <= NEUTRAL)
+    lean = each.tone * mood.sign()[:, None] * lists.scores.isfinite()
+    for rows in mood.nonzero()[:, 0].split(_BLOCK_PAIRS // (width * min(rules.k, _LONGEST_BALANCED)) + 1):
+        price = rules.strength * mood[rows].abs()
+        order[rows] = _swap(chance[rows], lean[rows], movable[rows], liftable[rows], price, rules)
+    return order
 
 
-def _loss(chance: Tensor, order: Tensor, k: int) -> Tensor:
-    return (1 - _relevance(chance.gather(1, order), k) / _relevance(chance, k)).nan_to_num()
-
-
-def _balance(chance: Tensor, present: Tensor, tone: Tensor, exempt: Tensor, mood: Tensor, rules: Rules) -> Tensor:
-    """Return each list's order after balancing at every cut. `present` is false where a list has run out."""
-    lists, width = chance.shape
-    steps = (chance - torch.nn.functional.pad(chance[:, 1:], (0, 1))) * _discount(width, rules.k)
-    worth = steps.flip(1).cumsum(dim=1).flip(1)
-    order = torch.arange(width).repeat(lists, 1)
-    cut, price = min(rules.k, _LONGEST_BALANCED), rules.strength * mood.abs()
-    lean, negative = tone * mood.sign()[:, None], tone <= STRONGLY_NEGATIVE
-    while True:
-        last = cut <= _FIRST_SCREEN
-        cuts = ((present.sum(dim=1) + 1) // 2).clamp(max=cut) if last else torch.full((lists,), cut)
-        allowance = (rules.max_loss - _loss(chance, order, rules.k)) * _relevance(chance, rules.k)
-        rows = torch.arange(lists)
-        # `worth` overlooks the articles that keep their position, so a list that loses too much tries again with less.
-        for share in (1, 0.75, 0.5, 0.25):
-            before = order[rows, :width]
-            worths, leans, negatives, fixed, filled = (
-                trait[rows].gather(1, before) for trait in (worth, lean, negative, exempt, present)
-            )
-            movable = filled & ~fixed
-            inside = _choose(worths, leans, negatives, movable, cuts[rows], price[rows], share * allowance[rows])
-            changed = order[rows]
-            changed[:, :width] = before.gather(1, _reorder(inside, cuts[rows], pinned=fixed | negatives))
-            within = _loss(chance[rows], changed, rules.k) <= rules.max_loss
-            order[rows[within]], rows = changed[within], rows[~within]
-            if not len(rows):
-                break
-        if last:
-            return order
-        width, cut, price = min(cut, width), math.ceil(cut / 2), price * _INNER_PRICE
-
-
-def _choose(
-    worth: Tensor, lean: Tensor, negative: Tensor, movable: Tensor, cuts: Tensor, prices: Tensor, allowance: Tensor
-) -> Tensor:
-    """Return S, as a mask of each list's articles. No list's swaps may cost more than its `allowance` in all."""
-    inside = torch.arange(worth.shape[1]) < cuts[:, None]
-    may_rise = movable & (inside | ~negative)
-    chosen = torch.arange(min(int(cuts.max()), worth.shape[1])).repeat(len(worth), 1)  # the columns of S
-    may_fall = (movable & inside)[:, : chosen.shape[1]]
-    echo, allowance = (lean * inside).sum(dim=1), allowance.clone()
+def _swap(chance: Tensor, lean: Tensor, movable: Tensor, liftable: Tensor, price: Tensor, rules: Rules) -> Tensor:
+    """Make each list's best swap until none helps, and return the orders."""
+    count, width = chance.shape
+    top, attention = min(rules.k, _LONGEST_BALANCED, width), rules.attention(width)
+    weight = (1 + attention / attention[:top].mean()) / 2 * (torch.arange(width) < top)
+    # [upper position, lower position]: what a swap's difference in chance, or in lean, is multiplied by.
+    attention_gap, weight_gap = (one[:top, None] - one[None, :] for one in (attention, weight))
+    attention_gap[torch.arange(top)[:, None] >= torch.arange(width)] = torch.nan
+    share = chance / (chance @ attention)[:, None]
+    order, echo, allowance = torch.arange(width).repeat(count, 1), lean @ weight, torch.full((count,), rules.max_loss)
     rows = (echo > 0).nonzero()[:, 0]
 
     def penalty(echo: Tensor) -> Tensor:
         return torch.nn.functional.leaky_relu(echo, -_OVERSHOOT)
 
-    for _ in range(2 * chosen.shape[1]):
+    for _ in range(2 * top):
         if not len(rows):
             break
-        leans, worths, members = lean[rows], worth[rows], chosen[rows]
-        leaving = worths.gather(1, members).masked_fill(~may_fall[rows], torch.inf)
-        entering = worths.masked_fill(inside[rows] | ~may_rise[rows], -torch.inf)
-        cost = (leaving[:, :, None] - entering[:, None, :]).flatten(1)  # [rows, positions * columns]
-        echo_after = ((echo[rows, None] - leans.gather(1, members))[:, :, None] + leans[:, None, :]).flatten(1)
-        price = prices[rows]
-        objective = torch.addcmul(cost, penalty(echo_after), price[:, None])
-        least, swap = objective.masked_fill_(cost > allowance[rows, None], torch.inf).min(dim=1)
-        improves = (least < penalty(echo[rows]) * price - 1e-7).nonzero()[:, 0]
+        now = order[rows]
+        shares, leans = share[rows].gather(1, now), lean[rows].gather(1, now)
+        # NaN rules a swap out.
+        falling = shares[:, :top].masked_fill(~movable[rows].gather(1, now[:, :top]), torch.nan)
+        rising = shares.masked_fill(~liftable[rows].gather(1, now), torch.nan)
+        cost = ((falling[:, :, None] - rising[:, None, :]) * attention_gap).flatten(1)
+        echo_after = torch.addcmul(echo[rows, None, None], leans[:, None, :] - leans[:, :top, None], weight_gap)
+        gain = penalty(echo[rows, None]) - penalty(echo_after.flatten(1))
+        worthwhile = (cost <= allowance[rows, None]) & (gain * price[rows, None] > cost + 1e-6) & (gain > _LEAST_GAIN)
+        best, swap = (gain / (cost.relu() + _SWAP_COST)).masked_fill_(~worthwhile, 0).max(dim=1)
+        improves = best.nonzero()[:, 0]
         rows, swap = rows[improves], swap[improves]
-        position, column = swap // worth.shape[1], swap % worth.shape[1]
-        inside[rows, chosen[rows, position]] = False
-        inside[rows, column] = True
-        chosen[rows, position] = column
-        echo[rows] = echo_after[improves, swap]
+        above, below = swap // width, swap % width
+        order[rows, above], order[rows, below] = order[rows, below], order[rows, above]
+        echo[rows] = echo_after[improves, above, below]
         allowance[rows] -= cost[improves, swap]
-    return inside
-
-
-def _reorder(inside: Tensor, cuts: Tensor, pinned: Tensor) -> Tensor:
-    """Return the order that puts the articles `inside` first and then the rest, each in their old order.
-
-    A `pinned` article that stays on its side of the cut keeps its position, even when one above it leaves.
-    """
-    width = inside.shape[1]
-    position = torch.arange(width).expand_as(inside)
-    pinned = pinned & (inside == (position < cuts[:, None]))
-    queue = (position + width * ~inside + 2 * width * pinned).argsort(dim=1)
-    order = position.clone()
-    order[~pinned] = queue[position < (~pinned).sum(dim=1, keepdim=True)]
     return order

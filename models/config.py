@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-STRONGLY_NEGATIVE = -0.5
-"""A headline with this sentiment or less is never moved up."""
+DARK = -0.3
+"""A headline that people would rate this low or lower is dark, and one as far above zero is bright."""
+NEUTRAL = 0.2
+"""A tone within this of zero is neutral."""
 
 
 def _setting(default: Any, description: str, **limits: float) -> Any:

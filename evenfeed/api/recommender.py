@@ -109,4 +109,5 @@ def _articles(frame: pd.DataFrame, language: str) -> pa.Table:
     english = bool(re.match(ENGLISH, language))
     scores = [tone(title, english) if english or language == "auto" else None for title in titles.to_pylist()]
     sentiment = pc.coalesce(supplied, pa.array(scores, NUMBER))
-    return pa.table(texts | {"title": titles, "sentiment": sentiment})
+    source = pc.if_else(supplied.is_valid(), "supplied", "vader")
+    return pa.table(texts | {"title": titles, "sentiment": sentiment, "sentiment_source": source})

@@ -48,15 +48,14 @@ def recommend(
     if form is Format.JSON:
         show_json(found)
         return
-    columns = ["rank", "rank_before", "news_id", "sentiment", "title"]
+    columns = ["rank", "rank_before", "news_id", "sentiment", "tone", "title"]
     if form is Format.TABLE:
         simulated = " (simulated data)" if found["simulated"] else ""
         if not found["known"]:
             say(f"{user} has no recent impressions or page views, so this is the list that any new reader gets.")
             say('Ids are case-sensitive. To see some, run: evenfeed query "SELECT user_id FROM readers LIMIT 5"')
         elif found["history"]:
-            scored = found["mood"] or any(row["sentiment"] is not None for row in found["history"])
-            mood = f"{found['mood']:+.2f}" if scored else "unknown"
+            mood = f"{found['mood']:+.2f}" if found["mood"] else "none yet"
             say(f"Recent clicks of {user}, newest first. Mood: {mood}{simulated}")
             show(columns[2:], ([row[name] for name in columns[2:]] for row in found["history"]))
         say(f"\nList for {found['day']}, from {found['model_version']}{simulated}")

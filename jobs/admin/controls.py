@@ -1,8 +1,10 @@
-"""What an operator or an editor can decide by hand: which version serves, and which articles may not."""
+"""What an operator or an editor can decide by hand: which version serves, which articles may not, and their tone."""
 
 import logging
 from datetime import UTC, date, datetime
 from typing import Any
+
+import pyarrow.dataset as ds
 
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data.published import current_night
@@ -19,12 +21,13 @@ def versions(lake: Lake) -> list[dict[str, Any]]:
     registry = Registry(lake)
     champion, pinned = registry.champion(date.max), registry.pinned(date.max)
     decisions = {row["version"]: row for row in lake.read("promotions").to_pylist()}
+    strengths = {row["version"]: row["strength"] for row in lake.read("balance_curve").to_pylist() if row["chosen"]}
     return [
         {
             "version": version,
             "status": ("pinned" if pinned else "champion") if version == champion else "",
             "networks": ",".join(registry.card(version)["networks"]),
-            "strength": registry.card(version)["strength"],
+            "strength": strengths.get(version),
             **{key: decisions.get(version, {}).get(key) for key in ("auc", "gain", "promoted", "reason")},
         }
         for version in registry.versions()
@@ -91,6 +94,18 @@ def unblock(workspace: Workspace, news_ids: list[str], by: str) -> None:
     if night:
         publish(workspace, night, again=True)
         review(workspace, night)
+
+
+def correct_tone(workspace: Workspace, news_id: str, tone: float | None, by: str) -> str:
+    """Give a headline this tone from the next publication on, or with None its estimate again. Returns its title."""
+    if tone is not None and not -1 <= tone <= 1:
+        raise EvenfeedError(f"A tone is from -1 (dark) to 1 (bright), not {tone:g}. Nothing was changed.")
+    found = workspace.lake.dataset("articles").to_table(["title"], ds.field("news_id") == news_id).to_pylist()
+    if not found:
+        raise EvenfeedError(f"There is no article {news_id!r}. Nothing was changed.")
+    row = found[0] | {"news_id": news_id, "tone": tone, "night": current_night(workspace)}
+    _record(workspace.lake, "tone_corrections", [row], by)
+    return row["title"]
 
 
 def _record(lake: Lake, table: str, rows: list[dict[str, Any]], by: str) -> None:

@@ -192,10 +192,18 @@ class Airflow(Section):
 
 class Balance(Section):
     budget: float = Field(
-        default=0.02, ge=0, le=0.5, description="Share of nDCG@10 that balancing may give up. 0 turns it off."
+        default=0.03,
+        ge=0,
+        le=0.5,
+        description="Share of the lists' predicted clicks that may be given up. 0 turns it off.",
     )
     max_list_loss: float = Field(
         default=0.25, ge=0, le=1, description="Largest share of its predicted clicks that one list may give up."
+    )
+    classifier: str = Field(
+        default="auto",
+        min_length=1,
+        description='A sentiment model or its folder, "none", or "auto": DistilBERT, with a Hugging Face encoder.',
     )
 
 

@@ -19,6 +19,7 @@ MISSING = 0
 """The row of a `Catalogue` that stands for every id with no article."""
 # Ranking this many impressions at once takes about a gigabyte.
 _BLOCK = 50_000
+_FEWEST_FOR_A_MOOD = 5
 BY_TIME = [("time", "ascending"), ("impression_key", "ascending")]
 
 
@@ -84,8 +85,18 @@ class Catalogue:
     def sentiment(self) -> np.ndarray:
         return numbers(self.table["sentiment"])
 
+    @cached_property
+    def tone(self) -> np.ndarray:
+        """It needs the columns that `tones.with_tones` adds."""
+        return numbers(self.table["tone"])
+
     def mood(self, history: Ragged) -> np.ndarray:
-        """Compute each reader's mood: the mean sentiment of their history's scored articles, or 0 with none."""
+        """Compute each reader's mood: the mean tone of their history, or 0 if too few of its articles have one."""
+        tones = self.tone[history.values]
+        return history.mean(tones) * (history.sum(~np.isnan(tones)) >= _FEWEST_FOR_A_MOOD)
+
+    def sentiment_mood(self, history: Ragged) -> np.ndarray:
+        """Compute the mood of SentiRec's measures: the mean sentiment of the scored articles, or 0 with none."""
         return history.mean(self.sentiment[history.values])
 
     def rows(self, ids: Strings) -> np.ndarray:
@@ -170,8 +181,8 @@ class Impressions:
         return self.visitors.history.lengths[self.visitors.of_row] == 0
 
     @cached_property
-    def mood(self) -> np.ndarray:
-        return self.catalogue.mood(self.visitors.history)[self.visitors.of_row]
+    def sentiment_mood(self) -> np.ndarray:
+        return self.catalogue.sentiment_mood(self.visitors.history)[self.visitors.of_row]
 
     @cached_property
     def sentiment(self) -> np.ndarray:

@@ -85,8 +85,8 @@ class Reported:
     passed: bool
     retraining: Retraining | None
     readers: int | None
-    echo_removed: float | None
     auc: float | None
+    dark_removed: float | None = None
 
 
 NEWCOMERS = Step("newcomers", NewcomersCounted)

@@ -3,16 +3,18 @@
 import functools
 import itertools
 import logging
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
 from evenfeed.jobs.config.workspace import Workspace
-from evenfeed.jobs.data.arrays import Catalogue, numbers
+from evenfeed.jobs.data.arrays import Catalogue, Strings, numbers
 from evenfeed.jobs.runtime import progress
+from evenfeed.lake.store import Lake
 from evenfeed.lake.vectors import TitleVectors
 from evenfeed.models.encoding import LoadedEncoder
 from evenfeed.models.epochs import pick_device
@@ -20,6 +22,10 @@ from evenfeed.models.model import Texts
 from evenfeed.models.sentences import Encoder
 
 log = logging.getLogger(__name__)
+
+WORDS = "words"
+Encode = Callable[[list[str]], Iterator[tuple[Any, np.ndarray]]]
+"""Yields batches of indexes into the titles, with those titles' vectors."""
 
 # Vectors are stored this many batches at a time, so that an interrupted run loses little.
 _BATCHES_A_FILE = 300
@@ -38,12 +44,16 @@ def locate(workspace: Workspace, source: str) -> str:
     return next((str(place) for place in places if place.exists()), source)
 
 
+def configured_encoder(workspace: Workspace) -> Encoder | None:
+    """Identify the encoder that the settings name, which is downloaded if need be. None for "words"."""
+    source = workspace.settings.train.title_encoder
+    return None if source == WORDS else Encoder.named(locate(workspace, source))
+
+
 def texts(workspace: Workspace, catalogue: Catalogue, encoder: Encoder | None) -> Texts:
     title, category, subcategory = (catalogue.table[name] for name in ("title", "category", "subcategory"))
-    distinct = pc.unique(title)
-    vectors = _vectors(workspace, encoder, distinct) if encoder else np.zeros((len(distinct), 0), dtype=np.float16)
-    vectors = vectors[numbers(pc.index_in(title, distinct))]
-    return Texts(title.to_pylist(), category.to_pylist(), subcategory.to_pylist(), catalogue.sentiment, vectors)
+    encoded = vectors(workspace, encoder, title) if encoder else np.zeros((len(title), 0), dtype=np.float16)
+    return Texts(title.to_pylist(), category.to_pylist(), subcategory.to_pylist(), catalogue.sentiment, encoded)
 
 
 @functools.lru_cache(maxsize=1)
@@ -52,26 +62,37 @@ def _loaded(encoder: Encoder, configured: str, on: torch.device) -> LoadedEncode
     return LoadedEncoder(encoder.copy_in(configured) or encoder, on)
 
 
-def _vectors(workspace: Workspace, encoder: Encoder, titles: pa.Array) -> np.ndarray:
-    store = TitleVectors(workspace.lake, encoder.digest)
+def vectors(workspace: Workspace, encoder: Encoder, titles: Strings) -> np.ndarray:
+    """Give each title's sentence vector."""
+
+    def load(stored: tuple[list[str], np.ndarray] | None) -> Encode:
+        loaded = _loaded(encoder, locate(workspace, workspace.settings.train.title_encoder), device(workspace))
+        if stored:
+            loaded.pool_like(*stored)
+        return loaded.encode
+
+    return once_each(workspace.lake, encoder.digests, titles, encoder.source, load)
+
+
+def once_each(lake: Lake, stores: list[str], titles: Strings, model: str, load: Callable[[Any], Encode]) -> np.ndarray:
+    """Give each title's vector from these stores, after adding the missing ones to the first.
+
+    `load` is called only if some are missing, with a few titles and their stored vectors, or with None.
+    """
+    distinct = pc.unique(titles)
     # Training tasks run side by side. The second waits for the first one's vectors.
-    with workspace.lake.lock("title-vectors"):
-        found = [batch for digest in encoder.digests for batch in TitleVectors(workspace.lake, digest).find(titles)]
-        missing = np.setdiff1d(np.arange(len(titles)), np.concatenate([[], *(places for places, _ in found)]))
+    with lake.lock("title-vectors"):
+        found = [batch for store in stores for batch in TitleVectors(lake, store).find(distinct)]
+        missing = np.setdiff1d(np.arange(len(distinct)), np.concatenate([[], *(places for places, _ in found)]))
         if len(missing):
-            log.info("Encoding %d new titles with %s", len(missing), encoder.source)
-            configured = locate(workspace, workspace.settings.train.title_encoder)
-            loaded = _loaded(encoder, configured, device(workspace))
-            if found:
-                places, vectors = max(found, key=lambda batch: len(batch[0]))
-                loaded.pool_like(titles.take(places[:_EXAMPLES]).to_pylist(), vectors[:_EXAMPLES])
+            log.info("Encoding %d new titles with %s", len(missing), model)
+            most = max(found, key=lambda batch: len(batch[0]), default=None)
+            encode = load(most and (distinct.take(most[0][:_EXAMPLES]).to_pylist(), most[1][:_EXAMPLES]))
             with progress.working("Encoding titles", len(missing)) as task:
-                batches = progress.counted(
-                    loaded.encode(titles.take(missing).to_pylist()), task, lambda batch: len(batch[0])
-                )
+                batches = progress.counted(encode(distinct.take(missing).to_pylist()), task, lambda one: len(one[0]))
                 while some := list(itertools.islice(batches, _BATCHES_A_FILE)):
-                    places, vectors = map(np.concatenate, zip(*some, strict=True))
-                    store.add(titles.take(missing[places]), vectors)
-                    found.append((missing[places], vectors))
-    places, vectors = map(np.concatenate, zip(*found, strict=True))
-    return vectors[np.unique(places, return_index=True)[1]]
+                    places, encoded = map(np.concatenate, zip(*some, strict=True))
+                    TitleVectors(lake, stores[0]).add(distinct.take(missing[places]), encoded)
+                    found.append((missing[places], encoded))
+    places, encoded = map(np.concatenate, zip(*found, strict=True))
+    return encoded[np.unique(places, return_index=True)[1]][numbers(pc.index_in(titles, distinct))]

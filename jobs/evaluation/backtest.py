@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot, window
-from evenfeed.jobs.data import catalogue, logs
+from evenfeed.jobs.data import catalogue, logs, tones
 from evenfeed.jobs.data.arrays import BY_TIME, Catalogue, Impressions, as_lists
 from evenfeed.jobs.data.results import BACKTEST, PROMOTE, SCORE, Backtested
 from evenfeed.jobs.evaluation import measure, signal_samples
@@ -41,6 +41,8 @@ def backtest(workspace: Workspace, day: date) -> Backtested:
             champion = challenger = policy.with_articles_if_able(workspace, known) if len(logged) else policy
             if len(logged) and newest != policy.version:
                 challenger = replace(policy, version=newest).with_articles_if_able(workspace, known)
+            if champion.toned:
+                tones.record(lake, champion.toned.table, replace=False)
             for shown in heap.bounded(Impressions.blocks(logged, known, settings.samples.history)):
                 ranked, signals = _rank(shown, champion, challenger)
                 for ranker, ordered in ranked.items():

@@ -18,7 +18,7 @@ Figures = dict[str, np.ndarray]
 
 def figures(shown: Impressions, scores: np.ndarray, rank: np.ndarray | None = None) -> Figures:
     ranked = shown.candidates.with_values(shown.ranks(scores) if rank is None else rank)
-    return _figures(ranked, scores, shown.clicked, shown.sentiment, shown.mood)
+    return _figures(ranked, scores, shown.clicked, shown.sentiment, shown.sentiment_mood)
 
 
 def of_ranks(ranked: pa.Table) -> Figures:
@@ -56,7 +56,9 @@ class Tally:
         self._figures: dict[str, list[Figures]] = defaultdict(list)
 
     def add(self, shown: Impressions, by_ranker: dict[str, Figures]) -> None:
-        self._readers.append(pa.table({"user_id": shown.table["user_id"], "cold": shown.cold, "mood": shown.mood}))
+        self._readers.append(
+            pa.table({"user_id": shown.table["user_id"], "cold": shown.cold, "mood": shown.sentiment_mood})
+        )
         for ranker, values in by_ranker.items():
             self._figures[ranker].append(values)
 

@@ -75,7 +75,7 @@ class Predictor:
         ranked = shown.table.drop_columns(["history", "clicks"]).rename_columns({"candidates": "news_id"})
         for column, values in lists.items():
             ranked = ranked.append_column(column, as_lists(shown.candidates, values))
-        return ranked.append_column("mood", pa.array(shown.mood))
+        return ranked.append_column("mood", pa.array(shown.sentiment_mood))
 
 
 def choose(workspace: Workspace, version: str | None, name: str = SERVED) -> str:

@@ -17,7 +17,7 @@ def of_block(shown: Impressions, signals: dict[str, np.ndarray]) -> pa.Table:
     place = Ragged.places(shown.candidates.lengths).take(kept)
     shared = {
         **{name: shown.table[name].take(kept) for name in ("impression_key", "user_id", "time")},
-        "mood": shown.mood[kept],
+        "mood": shown.sentiment_mood[kept],
         "sentiment": as_lists(place, pa.array(shown.sentiment[place.values], from_pandas=True)),
         "clicked": as_lists(place, shown.clicked[place.values]),
     }

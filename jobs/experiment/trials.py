@@ -79,18 +79,19 @@ def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings, co
         arrays, notes = _once(logs, site, own, lambda trial: _train(logs, site, variant.ranker, trial), variant)
         ordered = balancing.by_score(shown, arrays["score"])
     if variant.strength:
-        ordered = balancing.balanced(settings, shown, ordered, variant.strength)
+        policy = Policy.as_of(site, site.end_of(logs.night), None).with_articles(site, shown.catalogue)
+        ordered = policy.balanced(shown, ordered, variant.strength)
     figures = same_mood(shown, ordered) if variant.same_mood else measure.figures(shown, ordered.score, ordered.rank)
     return TrialOutcome(figures, notes)
 
 
 def same_mood(shown: Impressions, ordered: Ordered) -> Arrays:
     """SentiRec-same drops the candidates of the opposite polarity. They rank last for accuracy, and add no echo."""
-    opposite = shown.mood[shown.candidates.rows] * shown.sentiment < 0
+    opposite = shown.sentiment_mood[shown.candidates.rows] * shown.sentiment < 0
     ranks = shown.candidates.with_values(shown.candidates.ranks(opposite, ordered.rank))
     scores = ordered.score.astype(np.float64)
     figures = measure.figures(shown, scores - opposite * (np.ptp(scores) + 1), ranks.values)
-    return figures | metrics.echo(ranks, np.where(opposite, 0, shown.sentiment), shown.mood)
+    return figures | metrics.echo(ranks, np.where(opposite, 0, shown.sentiment), shown.sentiment_mood)
 
 
 def _once(

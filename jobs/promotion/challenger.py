@@ -1,4 +1,4 @@
-"""Assembling a night's networks, with a blend and a balance curve fitted for them, into a version that can serve."""
+"""Assembling a night's networks, with a blend fitted for them, into a version that can serve."""
 
 import json
 from datetime import date, datetime
@@ -12,7 +12,7 @@ from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import catalogue, titles
 from evenfeed.jobs.data.arrays import Catalogue, numbers
 from evenfeed.jobs.promotion import calibration
-from evenfeed.jobs.ranking import curves, relevance
+from evenfeed.jobs.ranking import relevance
 from evenfeed.jobs.training.split import USABLE, Split, sources
 from evenfeed.models.blend import fit_appeal, fit_blend
 from evenfeed.models.sentences import Encoder
@@ -51,14 +51,11 @@ def assemble(workspace: Workspace, day: date, networks: dict[str, str], parts: S
     }
     evidence = calibration.Evidence.read(workspace.lake, parts.days, parts.stop_until, list(defaults))
     weights = fit_blend(evidence.signals, evidence.shown, evidence.clicked, defaults)
-    curve = calibration.curve(evidence, relevance.weighted_sum(evidence.signals, weights), settings)
     card: dict[str, Any] = {
         "networks": networks,
         "days": parts.days,
         "trained_until": parts.train_until,
         "seen_until": max(parts.stop_until, *(datetime.fromisoformat(card["seen_until"]) for card in cards)),
-        "curve": curve,
-        "strength": curves.strength(curve, settings.balance.budget),
         "settings": settings.model_dump(include={"seed", "preset", "samples", "train", "balance"}),
         "libraries": cards[0]["libraries"],
     }

@@ -12,11 +12,10 @@ from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.data.arrays import Impressions
 from evenfeed.jobs.data.results import PROMOTE, Judged, training_step
 from evenfeed.jobs.evaluation import backtest, measure
-from evenfeed.jobs.promotion import calibration
 from evenfeed.jobs.promotion.challenger import assemble
 from evenfeed.jobs.quality import gate
-from evenfeed.jobs.ranking import curves, popularity
-from evenfeed.jobs.ranking.policy import UNBALANCED, Policy
+from evenfeed.jobs.ranking import popularity
+from evenfeed.jobs.ranking.policy import Policy
 from evenfeed.jobs.training.job import trained
 from evenfeed.jobs.training.split import Split, between, split
 from evenfeed.lake.errors import EvenfeedError
@@ -52,12 +51,6 @@ def promote(workspace: Workspace, day: date) -> str | None:
         refusal = row["reason"] or ("the champion is pinned" if pinned else None)
         merit = "not clearly worse than the champion" if row["champion_before"] else "ahead of the popular articles"
         reason = refusal or f"better than random, and {merit}"
-        measured = {challenger: registry.card(challenger)["curve"]}
-        if refusal and champion:  # it serves on, so its own recent scores set tonight's strength
-            served = calibration.Evidence.read(lake, days, workspace.end_of(day), [UNBALANCED])
-            measured[champion] = calibration.curve(served, served.signals[UNBALANCED], settings)
-        budget = settings.balance.budget
-        lake.write("balance_curve", [p for key, one in measured.items() for p in curves.rows(one, key, budget)], day)
         lake.write("promotions", [row | {"promoted": not refusal, "reason": reason}], day)
         log.info("%s: %s %s: %s", day, "kept back" if refusal else "promoted", challenger, reason)
         return Judged(challenger)
@@ -68,9 +61,8 @@ def promote(workspace: Workspace, day: date) -> str | None:
         "pinned": pinned,
         "split": parts and asdict(parts),
         "signals": lake.stamp("signals", days),
-        "balance": settings.balance.model_dump() | {"k": settings.lists.k},
     }
-    outputs = [(table, day) for table in ("promotions", "blend", "balance_curve")]
+    outputs = [(table, day) for table in ("promotions", "blend")]
     PROMOTE.run(lake, day, work, inputs=inputs, outputs=outputs)
     return registry.champion(day)
 

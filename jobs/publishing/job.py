@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
 import pyarrow.dataset as ds
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot, window
-from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.data import catalogue, tones
 from evenfeed.jobs.data.arrays import Catalogue
 from evenfeed.jobs.data.results import SCORE, Published
 from evenfeed.jobs.publishing import readers, takedown, workers
@@ -17,14 +18,15 @@ from evenfeed.jobs.publishing.export import export
 from evenfeed.jobs.publishing.list_checks import check_lists
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.quality.untrusted_reads import rebuild_histories
-from evenfeed.jobs.ranking import pool
+from evenfeed.jobs.ranking import curves, pool
 from evenfeed.jobs.ranking.policy import Policy
 from evenfeed.jobs.runtime import progress, spark
 from evenfeed.lake.draft import drafting
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import FALLBACK
-from evenfeed.lake.store import Lake
+from evenfeed.lake.store import Lake, Rows
 from evenfeed.models.errors import ModelError
+from evenfeed.sql.engine import select
 
 log = logging.getLogger(__name__)
 
@@ -58,30 +60,42 @@ def _score(workspace: Workspace, day: date, folder: Path) -> Published:
             "Ingest the logs and their news.tsv."
         )
 
+    tables: dict[str, Rows] = {"popularity": chosen.counts}
+
     def work() -> Published:
         with progress.working(f"Ranking the lists for {day + ONE_DAY}"):
-            active = workers.with_mood(readers.active_readers(workspace, day, passed, folder), articles, folder)
-            active, written = spark.checkpoint(active, folder / "readers"), ds.dataset(folder / "readers")
+            active = spark.checkpoint(readers.active_readers(workspace, day, passed, folder), folder / "active")
+            written = ds.dataset(folder / "active")
             needed, count, trouble = workers.needed_articles(articles, recent, written), written.count_rows(), None
             try:
                 policy = chosen.with_articles(workspace, Catalogue(needed))
             except ModelError as error:  # it cannot read the new titles
                 log.warning("%s: the lists are the popular articles, as %s cannot rank: %s", day, chosen.version, error)
-                policy, trouble = chosen.without_version(), str(error)
+                policy, trouble = chosen.without_version().with_articles(workspace, Catalogue(needed)), str(error)
+            assert policy.toned
+            tones.record(lake, policy.toned.table)
+            workers.write_with_mood(written, policy.toned, folder / "readers")
+            tables["pool"] = policy.toned_pool(recent)
+            sample = select(f"FROM readers ORDER BY hash(user_id) LIMIT {curves.MOST_LISTS}", readers=written)
+            curve = policy.curve(tables["pool"], sample, count)
+            policy = replace(policy, strength=curves.strength(curve, settings.balance.budget) if curve else 0.0)
+            tables["balance_curve"] = curves.rows(curve, policy.version, policy.strength)
             version_folder = workspace.registry.path(policy.version) if policy.version else None
-            saved = workers.SavedPolicy.save(policy, needed, recent, folder, version_folder)
+            saved = workers.SavedPolicy.save(policy, recent, folder, version_folder)
             policy = saved.policy  # the workers need the memory that the encoded articles took
             check_lists(workers.rank(active, count, saved), written, recent, needed, caps, settings.lists.k)
         log.info("%s: published lists for %d readers from %s", day, count, policy.version or FALLBACK)
-        limits = settings.balance.model_dump() | settings.lists.model_dump(include={"k", "spares"})
+        limits = settings.balance.model_dump(exclude={"classifier"}) | settings.lists.model_dump(
+            include={"k", "spares"}
+        )
         return Published(count, len(recent), policy.version, trouble, policy.strength, **limits)
 
     @contextmanager
     def publishing() -> Iterator[Lake]:
         """Commit all the tables at once, to the live lake, where an editor may have blocked a story meanwhile."""
         with lake.lock("export"), drafting(lake.live) as draft:
-            draft.write("popularity", chosen.counts, day)
-            draft.write("pool", recent, day)
+            for table, rows in tables.items():
+                draft.write(table, rows, day)
             draft.publish("readers", folder / "readers", day)
             draft.publish("spares", folder / workers.SPARES, day + ONE_DAY)
             draft.publish("recommendations", folder / workers.LISTS, day + ONE_DAY)
@@ -96,7 +110,7 @@ def _score(workspace: Workspace, day: date, folder: Path) -> Published:
         "pool": catalogue.fingerprint(recent),
         "blocks": lake.stamp("blocks"),
         "champion": chosen.version,
-        "strength": chosen.strength,
+        "tones": lake.stamp("tone_corrections"),
         "history": settings.samples.history,
         **settings.model_dump(include={"lists", "balance", "editorial"}),
     }

@@ -29,13 +29,14 @@ def look_up(workspace: Workspace, user: str) -> dict[str, Any]:
     places = listed.select(["rank", "rank_before", "news_id", "score", "model_version"]).to_pylist()
     history = [{"news_id": news_id} for news_id in reader[0]["history"][::-1][:_RECENT_CLICKS]] if reader else []
     stored = select(
-        "FROM t WHERE list_contains($ids, news_id)",
-        t=lake.dataset("articles"),
+        "FROM articles LEFT JOIN tones USING (news_id) WHERE list_contains($ids, news_id)",
+        articles=lake.dataset("articles"),
+        tones=lake.dataset("tones"),
         ids=[row["news_id"] for row in history + places],
     )
-    articles = without_markup(stored).select(["news_id", "title", "category", "sentiment", "simulated"])
+    articles = without_markup(stored).select(["news_id", "title", "category", "sentiment", "tone", "simulated"])
     texts = {row["news_id"]: row for row in articles.drop_columns("simulated").to_pylist()}
-    unknown = dict.fromkeys(["title", "category", "sentiment"])
+    unknown = dict.fromkeys(["title", "category", "sentiment", "tone"])
     return {
         "user_id": user,
         "known": bool(reader),

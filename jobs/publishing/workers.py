@@ -17,8 +17,9 @@ from evenfeed.jobs.data.arrays import Catalogue
 from evenfeed.jobs.data.catalogue import TITLE_KEY
 from evenfeed.jobs.ranking.policy import Policy
 from evenfeed.jobs.ranking.relevance import Blend, EncodedArticles
-from evenfeed.jobs.runtime import spark, worker_files
+from evenfeed.jobs.runtime import worker_files
 from evenfeed.lake.schemas import TABLES
+from evenfeed.lake.store import write_part
 from evenfeed.sql.engine import select
 
 LISTS, SPARES = "lists/spare=false", "lists/spare=true"
@@ -51,17 +52,15 @@ class SavedPolicy:
     version_folder: Path | None
 
     @classmethod
-    def save(
-        cls, policy: Policy, needed: pa.Table, pool: pa.Table, folder: Path, version: Path | None
-    ) -> "SavedPolicy":
-        pq.write_table(needed, folder / "articles.parquet")
+    def save(cls, policy: Policy, pool: pa.Table, folder: Path, version: Path | None) -> "SavedPolicy":
+        assert policy.toned
+        pq.write_table(policy.toned.table[1:], folder / "articles.parquet")
         pq.write_table(pool, folder / "pool.parquet")
         if encoded := policy.encoded:
             for file, sides in zip(_SIDES, (encoded.articles, encoded.projected), strict=True):
                 save_file({name: side.cpu().contiguous() for name, side in sides.items()}, folder / file)
-        return cls(
-            replace(policy, counts=policy.counts.schema.empty_table(), blend=None, encoded=None), folder, version
-        )
+        light = replace(policy, counts=policy.counts.schema.empty_table(), blend=None, encoded=None, toned=None)
+        return cls(light, folder, version)
 
     def rank(self, readers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Turn rows of `readers` into rows of `recommendations` and `spares`, which `spare` tells apart."""
@@ -71,22 +70,16 @@ class SavedPolicy:
             sides = (load_file(self.folder / file) for file in _SIDES)
             policy = replace(policy, encoded=EncodedArticles(Blend.load(self.version_folder), *sides))
         needed, pool = (pq.read_table(self.folder / f"{name}.parquet") for name in ("articles", "pool"))
-        for places in policy.rank_pool(Catalogue(needed), pool.combine_chunks(), readers):
+        for places in replace(policy, toned=Catalogue(needed)).rank_pool(pool.combine_chunks(), readers):
             yield from places.append_column(_SPARE, pc.greater(places["rank"], policy.settings.lists.k)).to_batches()
 
 
-def with_mood(readers: DataFrame, articles: pa.Table, folder: Path) -> DataFrame:
-    """Add each reader's mood, which makes these rows of `readers`."""
-    path = folder / "sentiment.parquet"
-    pq.write_table(articles.select(["news_id", "title", "sentiment"]), path)
-
-    def add_mood(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        known = Catalogue(pq.read_table(path))
-        for batch in batches:
-            yield batch.append_column("mood", pa.array(known.mood(known.lists(batch["history"]))))
-
-    schema = "user_id string, history array<string>, read array<string>, mood double"
-    return readers.mapInArrow(add_mood, schema).select(spark.columns("readers"))
+def write_with_mood(readers: ds.Dataset, toned: Catalogue, folder: Path) -> None:
+    """Write these readers into the folder as rows of `readers`, each with their mood."""
+    folder.mkdir()
+    for batch in readers.to_batches(batch_size=_READERS_A_TASK):
+        mood = pa.array(toned.mood(toned.lists(batch["history"])))
+        write_part("readers", pa.table(batch).append_column("mood", mood), folder)
 
 
 def rank(readers: DataFrame, count: int, saved: SavedPolicy) -> ds.Dataset:

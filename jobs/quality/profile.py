@@ -80,13 +80,19 @@ def own_figures(workspace: Workspace, day: date) -> Profile:
     else:
         articles = select(_SHOWN, exposures=lake.dataset("exposures", [day]), articles=known)
     lines = select(_LINES, deliveries=lake.dataset("deliveries"), day=day, kinds=kinds)
-    return {
+    figures = {
         "impressions": logs.count_impressions(lake, day),
         "unreadable_files": len(unreadable_files(lake, day)),
         "newcomer_burst": newcomers.count(lake, day, workspace.settings.lists.history_days),
         **articles.to_pylist()[0],
         **lines.to_pylist()[0],
     }
+    if (figures["unscored_share"] or 0) > workspace.settings.quality.max_unscored_share:
+        from evenfeed.jobs.data import tones  # it loads PyTorch
+
+        if tones.reads_other_languages(workspace):
+            figures["unscored_share"] = 0
+    return figures
 
 
 def unreadable_files(lake: Lake, day: date) -> list[str]:

@@ -8,13 +8,15 @@ import pyarrow.compute as pc
 import torch
 
 from evenfeed.jobs.config.settings import Settings
-from evenfeed.jobs.data.arrays import Impressions, numbers
+from evenfeed.jobs.data.arrays import Catalogue, Impressions, numbers
 from evenfeed.models import balance
 from evenfeed.models.ragged import Ragged
 
 # A logged impression's candidates below this place keep their order.
 _WIDEST = 400
 _BLOCK = 4096
+# An article is surely bright if its tone is this share of its uncertainty above zero.
+_SURE = 1 / 3
 
 
 def rules(settings: Settings, strength: float) -> balance.Rules:
@@ -23,7 +25,7 @@ def rules(settings: Settings, strength: float) -> balance.Rules:
 
 
 def traits(settings: Settings, articles: pa.Table) -> balance.Traits:
-    """Find each article's tone, exemption and capped category. Case is ignored, and a subcategory can be exempt."""
+    """Read the traits of articles that have tones. Case is ignored in categories, and a subcategory can be exempt."""
     editorial = settings.editorial
 
     def place(column: str, names: list[str]) -> np.ndarray:
@@ -33,8 +35,10 @@ def traits(settings: Settings, articles: pa.Table) -> balance.Traits:
     exempt = numbers(pc.is_in(articles["news_id"], pa.array(editorial.exempt_articles, pa.string())))
     for column in ("category", "subcategory"):
         exempt = exempt | (place(column, editorial.exempt_categories) >= 0)
-    tone = torch.tensor(np.nan_to_num(numbers(articles["sentiment"])), dtype=torch.float32)
-    return balance.Traits(tone, torch.tensor(exempt), torch.tensor(place("category", list(editorial.category_caps))))
+    tone, liftable = numbers(articles["tone"]), numbers(articles["liftable"].fill_null(False))
+    bright = tone >= _SURE * numbers(articles["uncertainty"])
+    flags = (torch.tensor(one) for one in (liftable, bright, exempt, place("category", list(editorial.category_caps))))
+    return balance.Traits(torch.tensor(np.nan_to_num(tone), dtype=torch.float32), *flags)
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,10 @@ def by_score(shown: Impressions, scores: np.ndarray) -> Ordered:
     return Ordered(shown.ranks(scores), scores)
 
 
-def balanced(settings: Settings, shown: Impressions, before: Ordered, strength: float) -> Ordered:
-    """Apply the editors' rules, and balancing of that strength."""
-    of, by = traits(settings, shown.catalogue.table), rules(settings, strength)
-    return order(shown.candidates, before.score, before.rank, of, shown.mood, by)
+def balanced(settings: Settings, shown: Impressions, toned: Catalogue, before: Ordered, by: balance.Rules) -> Ordered:
+    """Apply the editors' rules and balancing. `toned` is the impressions' catalogue, with tones."""
+    mood = toned.mood(shown.visitors.history)[shown.visitors.of_row]
+    return order(shown.candidates, before.score, before.rank, traits(settings, toned.table), mood, by)
 
 
 def order(
@@ -72,9 +76,10 @@ def order(
         cell = candidate_at[shown.offsets[rows, None] + places * real]
         article = torch.from_numpy(shown.values[cell])
         dense = torch.from_numpy(np.where(real, scores[cell], -np.inf)).float()
-        each = balance.Traits(of.tone[article], of.exempt[article], of.category[article])
-        found = balance.arrange(dense, each, torch.from_numpy(mood[rows]).float(), by)
-        row, place = np.nonzero(found.scores.gather(1, found.order).isfinite().numpy())
-        key[cell[row, found.columns.gather(1, found.order).numpy()[row, place]]] = place
+        each = of.take(article)
+        lists = balance.shortlist(dense, each, by)
+        after = balance.balance(lists, each, torch.from_numpy(mood[rows]).float(), by)
+        row, place = np.nonzero(lists.scores.gather(1, after).isfinite().numpy())
+        key[cell[row, lists.columns.gather(1, after).numpy()[row, place]]] = place
     rank = shown.ranks(key)
     return Ordered(rank, scores[candidate_at[shown.offsets[shown.rows] + rank - 1]])

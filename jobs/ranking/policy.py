@@ -19,14 +19,14 @@ import torch
 
 from evenfeed.jobs.config.settings import Settings
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
-from evenfeed.jobs.data import titles
+from evenfeed.jobs.data import titles, tones
 from evenfeed.jobs.data.arrays import Catalogue, Impressions, mix, numbers
 from evenfeed.jobs.ranking import balancing, curves, popularity
 from evenfeed.jobs.ranking.balancing import Ordered
 from evenfeed.jobs.ranking.relevance import Blend, EncodedArticles, weighted_sum
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import FALLBACK
-from evenfeed.models.balance import Traits, arrange
+from evenfeed.models import balance
 from evenfeed.models.errors import ModelError
 from evenfeed.models.kernels.precision import product
 
@@ -50,6 +50,8 @@ class Policy:
     """Of balancing."""
     blend: Blend | None = None
     encoded: EncodedArticles | None = None
+    toned: Catalogue | None = None
+    """The articles, with their tones."""
 
     @classmethod
     def as_of(cls, workspace: Workspace, moment: datetime, version: str | None) -> "Policy":
@@ -66,12 +68,15 @@ class Policy:
         return replace(self, blend=Blend.load(workspace.registry.folder(self.version), titles.device(workspace)))
 
     def with_articles(self, workspace: Workspace, catalogue: Catalogue) -> "Policy":
-        """Encode the articles that will be ranked, or that readers' histories name."""
-        if not (blend := self.loaded(workspace).blend):
-            return self
-        encoders = dict.fromkeys(model.encoder for model in blend.models.values())
-        texts = {encoder: titles.texts(workspace, catalogue, encoder) for encoder in encoders}
-        return replace(self, blend=blend, encoded=blend.encode(catalogue, texts, self.moment, self.counts))
+        """Encode the articles that will be ranked, or that readers' histories name, and judge their tone."""
+        blend, encoded = self.loaded(workspace).blend, None
+        if blend:
+            encoders = dict.fromkeys(model.encoder for model in blend.models.values())
+            texts = {encoder: titles.texts(workspace, catalogue, encoder) for encoder in encoders}
+            encoded = blend.encode(catalogue, texts, self.moment, self.counts)
+        encoder = next(iter(encoders)) if blend else tones.configured_encoder(workspace)
+        toned = tones.with_tones(workspace, catalogue.table[1:], workspace.day_of(self.moment) - ONE_DAY, encoder)
+        return replace(self, blend=blend, encoded=encoded, toned=Catalogue(toned))
 
     def with_articles_if_able(self, workspace: Workspace, catalogue: Catalogue) -> "Policy":
         """Encode the articles, or else drop a version that is damaged or has lost its encoder."""
@@ -79,7 +84,7 @@ class Policy:
             return self.with_articles(workspace, catalogue)
         except (EvenfeedError, ModelError) as error:
             log.warning("%s is left out, because it cannot rank: %s", self.version, error)
-            return self.without_version()
+            return self.without_version().with_articles(workspace, catalogue)
 
     def without_version(self) -> "Policy":
         return Policy(self.moment, self.settings, self.counts, None)
@@ -104,8 +109,7 @@ class Policy:
         for name in rankers:
             if name in (SERVED, UNBALANCED):
                 by_relevance = by_relevance or balancing.by_score(shown, self.relevance(shown, signals))
-                strength = self.strength if name == SERVED else 0.0
-                ranked[name] = balancing.balanced(self.settings, shown, by_relevance, strength)
+                ranked[name] = self.balanced(shown, by_relevance, self.strength if name == SERVED else 0.0)
             elif name == RANDOM:
                 draws = (mix(shown.tiebreak, self.settings.seed) >> 40).astype(np.float32) / 2**24
                 ranked[name] = balancing.by_score(shown, draws)
@@ -113,49 +117,77 @@ class Policy:
                 ranked[name] = balancing.by_score(shown, self._popularity(shown) if name == POPULAR else signals[name])
         return ranked
 
-    def rank_pool(self, catalogue: Catalogue, pool: pa.Table, readers: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-        """Give rows of `readers` their places, as in `recommendations`, with the spares after each list.
+    def balanced(self, shown: Impressions, before: Ordered, strength: float) -> Ordered:
+        """Apply the editors' rules, and balancing of that strength, to any order of the candidates."""
+        assert self.toned
+        return balancing.balanced(self.settings, shown, self.toned, before, balancing.rules(self.settings, strength))
 
-        The pool is in fallback order. The catalogue's `place` is where an article, or its twin by title, stands in it.
-        """
+    def curve(self, pool: pa.Table, readers: pa.Table, count: int) -> curves.Curve:
+        """Measure what balancing costs the lists of these readers, who are a random sample of `count`."""
+        assert self.toned
+        if not self.encoded or not len(readers):
+            return []
+        known, traits = self.toned, self._traits(pool)
+        _, _, lists, moods = zip(*self._shortlists(pool, readers.combine_chunks().to_batches()), strict=True)
+        sample = curves.Sample(
+            balance.Shortlists(torch.cat([one.columns for one in lists]), torch.cat([one.scores for one in lists])),
+            *(traits, torch.cat(moods), len(readers) / count),
+            known.sentiment_mood(known.histories(readers["history"], self.settings.samples.history)),
+            pool,
+        )
+        return curves.measure(sample, balancing.rules(self.settings, 0.0), self.settings.balance.budget)
+
+    def toned_pool(self, pool: pa.Table) -> pa.Table:
+        assert self.toned
+        articles = self.toned.table.take(self.toned.rows(pool["news_id"]))
+        return pool.append_column("tone", articles["tone"]).append_column("uncertainty", articles["uncertainty"])
+
+    def _traits(self, pool: pa.Table) -> balance.Traits:
+        assert self.toned
+        return balancing.traits(self.settings, self.toned.table.take(self.toned.rows(pool["news_id"])))
+
+    def _shortlists(
+        self, pool: pa.Table, readers: Iterable[pa.RecordBatch]
+    ) -> Iterator[tuple[pa.RecordBatch, np.ndarray, balance.Shortlists, torch.Tensor]]:
+        catalogue, lists = self.toned, self.settings.lists
+        assert catalogue
         in_pool, place = catalogue.rows(pool["news_id"]), numbers(catalogue.table["place"].fill_null(-1))
         articles = self.encoded.pool_matrix(in_pool) if self.encoded else torch.empty(len(pool), 0)
-        traits = balancing.traits(self.settings, catalogue.table.take(in_pool))
+        traits, rules = self._traits(pool), balancing.rules(self.settings, self.strength)
         size = max(_BLOCK_SCORES // len(pool), 1)
         for batch in filter(len, readers):
             # Readers are encoded together, since those with histories of one length share their steps.
             history = catalogue.histories(batch["history"], self.settings.samples.history)
             personal, ids = (history.lengths > 0) & (self.encoded is not None), batch["user_id"].to_pylist()
             side = self.encoded.reader_matrix(ids, history) if self.encoded else torch.empty(len(batch), 0)
-            read = catalogue.lists(batch["read"])
+            read, mood = catalogue.lists(batch["read"]), torch.from_numpy(catalogue.mood(history) * personal).float()
             read = read.with_values(place[read.values]).keep(place[read.values] >= 0)
             for rows in np.split(np.arange(len(batch)), range(size, len(batch), size)):
                 scores, seen = product(side[rows], articles), read.take(rows)
                 scores[torch.from_numpy(~personal[rows])] = -torch.arange(len(pool), dtype=scores.dtype)
                 scores.numpy()[seen.rows, seen.values] = -np.inf
-                yield self._places(batch.slice(rows[0], size), personal[rows], pool, scores, traits)
+                best = balance.shortlist(scores, traits, rules, lists.k + lists.spares)
+                yield batch.slice(rows[0], size), personal[rows], best, mood[rows]
 
-    def _places(
-        self, readers: pa.RecordBatch, personal: np.ndarray, pool: pa.Table, scores: torch.Tensor, traits: Traits
-    ) -> pa.Table:
-        """Balance each reader's list, and keep its spares and any article that balancing pushed out of the list."""
+    def rank_pool(self, pool: pa.Table, readers: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+        """Give rows of `readers` their places, as in `recommendations`, with the spares after each list."""
         k, length = self.settings.lists.k, self.settings.lists.k + self.settings.lists.spares
-        mood = torch.from_numpy(numbers(readers["mood"]) * personal).float()
-        found = arrange(scores, traits, mood, balancing.rules(self.settings, self.strength), length)
-        best, order = found.scores.numpy(), found.order.numpy()
-        reader, rank = np.nonzero((best != -np.inf) & ((np.arange(order.shape[1]) < length) | (order < k)))
-        before = order[reader, rank]
-        picks = pool.select(["news_id", "sentiment", "popularity"]).take(found.columns.numpy()[reader, before])
-        columns = {
-            "user_id": readers["user_id"].take(reader),
-            "rank": rank + 1,
-            "rank_before": before + 1,
-            "news_id": picks["news_id"],
-            "score": np.where(personal[reader], best[reader, before], numbers(picks["popularity"])),
-            "sentiment": picks["sentiment"],
-            "model_version": pa.array([FALLBACK, self.version]).take(personal[reader].astype(np.int8)),
-        }
-        return pa.table(columns)
+        traits, rules = self._traits(pool), balancing.rules(self.settings, self.strength)
+        for block, personal, found, mood in self._shortlists(pool, readers):
+            best, order = found.scores.numpy(), balance.balance(found, traits, mood, rules).numpy()
+            reader, rank = np.nonzero((best != -np.inf) & ((np.arange(order.shape[1]) < length) | (order < k)))
+            before = order[reader, rank]
+            picks = pool.select(["news_id", "sentiment", "popularity"]).take(found.columns.numpy()[reader, before])
+            columns = {
+                "user_id": block["user_id"].take(reader),
+                "rank": rank + 1,
+                "rank_before": before + 1,
+                "news_id": picks["news_id"],
+                "score": np.where(personal[reader], best[reader, before], numbers(picks["popularity"])),
+                "sentiment": picks["sentiment"],
+                "model_version": pa.array([FALLBACK, self.version]).take(personal[reader].astype(np.int8)),
+            }
+            yield pa.table(columns)
 
     def _popularity(self, shown: Impressions) -> np.ndarray:
         rates = popularity.rates(self.counts, shown.catalogue.table["news_id"])

@@ -12,7 +12,7 @@ from evenfeed.jobs.report.facts import Facts, Row
 from evenfeed.jobs.report.pages import BLUE, GREEN, GREY, INK, ORANGE, chart
 
 NAMES = {"served": "After balancing", "unbalanced": "Before balancing", "popular": "Most popular", "random": "Random"}
-SEGMENTS = {"negative": "Negative mood", "positive": "Positive mood", "cold": "No history"}
+SEGMENTS = {"negative": "Dark mood", "positive": "Cheerful mood", "cold": "No history"}
 
 _LOOKS: dict[str, dict[str, Any]] = {
     "served": {"color": BLUE, "marker": "o", "linestyle": "-"},
@@ -76,18 +76,16 @@ def _trend(metric: str, axes: Axes, facts: Facts) -> bool:
 def _curve(axes: Axes, facts: Facts) -> bool:
     if not facts.lists or not facts.curve:
         return False
-    # Where sites show ten articles or fewer, every order has the same Senti@10.
-    varies = len({round(point["senti_10"], 6) for point in facts.curve}) > 1
-    echo, measure = ("senti_10", "Senti@10") if varies else ("senti_mrr", "Senti_MRR")
-    x, y = ([point[name] for point in facts.curve] for name in (echo, "ndcg_loss"))
+    x, y = ([point[name] for point in facts.curve] for name in ("dark_share", "ndcg_loss"))
     axes.errorbar(x, y, yerr=_margins(facts.curve), color=GREY, ecolor="#d3d7de", marker=".")
     axes.plot(
         x[0], y[0], label="No balancing", **_LOOKS["unbalanced"] | {"linestyle": "", "markersize": 7, "zorder": 3}
     )
-    tonight = facts.on_curve(echo), facts.on_curve("ndcg_loss")
+    tonight = next((point["dark_share"], point["ndcg_loss"]) for point in facts.curve if point["chosen"])
     axes.plot(*tonight, label="Tonight", **_LOOKS["served"] | {"linestyle": "", "markersize": 9, "zorder": 3})
     axes.axhline(facts.lists.budget, color=INK, linestyle=":", linewidth=1, label="Budget")
-    axes.set(xlabel=f"Echo of readers' moods ({measure})", ylabel="Accuracy given up")
+    axes.set(xlabel="Dark headlines in dark readers' lists", ylabel="Predicted clicks given up")
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.set_xlim(left=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="lower center", bbox_to_anchor=(0.42, 1), ncols=3, columnspacing=0.8, handletextpad=0.3)

@@ -2,14 +2,18 @@
 
 from datetime import date
 
+import numpy as np
 import pyarrow as pa
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
 from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.data.arrays import numbers
 from evenfeed.jobs.data.results import DIVERSITY, SCORE
 from evenfeed.jobs.quality import gate
-from evenfeed.models.config import STRONGLY_NEGATIVE
+from evenfeed.models.tone.estimate import chance_beyond
 from evenfeed.sql.engine import select, select_by_reader
+
+_MOOD_STEPS = 20
 
 _BOTH_ORDERS = """
     both_orders AS NOT MATERIALIZED (
@@ -27,18 +31,25 @@ _EACH_LIST = f"""
             ranker, user_id,
             fsum(if(rank <= 10, coalesce(sentiment, 0), 0)) AS top_10,
             fsum(if(rank <= 5, coalesce(sentiment, 0), 0)) AS top_5,
-            favg(sentiment) AS tone,
-            stddev_pop(sentiment) AS tone_spread,
+            favg(tone) AS tone,
+            stddev_pop(tone) AS tone_spread,
+            favg(dark_chance) AS dark_share,
+            favg(bright_chance) AS bright_share,
             avg((coalesce(sentiment, 0) = 0)::INT) AS toneless_share,
-            avg((coalesce(sentiment, 0) <= {STRONGLY_NEGATIVE})::INT) AS grim_share,
+            avg((coalesce(tone, 0) <= -0.5)::INT) AS grim_share,
             avg((rank_before > $k)::INT) AS replaced_share,
             avg(epoch($midnight) - epoch(entered_at)) / 3600 AS age_hours,
             count(again) / count(*) AS overlap,
             fsum(exp(least(score, 80)) / log2(rank + 1)) AS relevance
         FROM both_orders
-        JOIN (SELECT news_id, entered_at FROM pool) USING (news_id)
+        JOIN (SELECT news_id, entered_at, tone FROM pool) USING (news_id)
+        JOIN (SELECT user_id, round(mood * {_MOOD_STEPS})::INT AS mood_step FROM readers) USING (user_id)
+        LEFT JOIN chances USING (news_id, mood_step)
         LEFT JOIN (SELECT user_id, news_id, 1 AS again FROM yesterday) USING (user_id, news_id)
         GROUP BY ALL
+    ), sentiment_moods AS (
+        SELECT user_id, favg(sentiment) AS leaning
+        FROM (SELECT user_id, unnest(history) AS news_id FROM readers) JOIN articles USING (news_id) GROUP BY ALL
     ), read_shares AS (
         SELECT user_id, category, count(*) / sum(count(*)) OVER (PARTITION BY user_id) AS read_share
         FROM (SELECT user_id, unnest(history) AS news_id FROM readers) JOIN articles USING (news_id)
@@ -55,13 +66,15 @@ _EACH_LIST = f"""
     )
     SELECT
         ranker, mood, len(history) = 0 AS cold,
-        greatest(mood * top_5, 0) AS "senti@5", greatest(mood * top_10, 0) AS "senti@10",
-        mood * top_10 AS "signed_senti@10",
-        tone, tone_spread, toneless_share, grim_share, replaced_share, age_hours, category_entropy,
+        greatest(leaning * top_5, 0) AS "senti@5", greatest(leaning * top_10, 0) AS "senti@10",
+        coalesce(leaning, 0) * top_10 AS "signed_senti@10",
+        tone, tone_spread, dark_share, bright_share, toneless_share, grim_share, replaced_share, age_hours,
+        category_entropy,
         if(len(history) > 0, category_match, NULL) AS category_match,
         if(user_id IN (SELECT user_id FROM yesterday WHERE rank = 1), overlap, NULL) AS overlap,
         1 - relevance / max(relevance) FILTER (ranker = 'unbalanced') OVER (PARTITION BY user_id) AS relevance_loss
     FROM each_list JOIN readers USING (user_id) LEFT JOIN topics USING (ranker, user_id)
+    LEFT JOIN sentiment_moods USING (user_id)
 """
 
 _MEANS = """
@@ -99,8 +112,8 @@ _EXPOSURE = f"""
 # A bin is named by its middle. Adding zero turns -0 into 0.
 _DISTRIBUTIONS = """
     WITH shown AS (
-        SELECT round(sentiment * 5) / 5 + 0 AS bin, labelled, clicks
-        FROM exposures JOIN articles USING (news_id) WHERE sentiment IS NOT NULL
+        SELECT round(tone * 5) / 5 + 0 AS bin, labelled, clicks
+        FROM exposures JOIN tones USING (news_id) WHERE tone IS NOT NULL
     ), lists AS (SELECT ranker, round(mood * 10) / 10 + 0 AS bin, tone FROM each_list WHERE NOT cold),
     everything AS (
         SELECT 'article_sentiment' AS name, 'all' AS series, bin, count(*) / sum(count(*)) OVER () AS value,
@@ -119,6 +132,15 @@ _DISTRIBUTIONS = """
     )
     SELECT * REPLACE (round(value, 9) AS value, round(stderr, 9) AS stderr) FROM everything ORDER BY ALL
 """
+
+
+def _chances(pool: pa.Table) -> pa.Table:
+    """For each article with a tone, and each step of mood: the chances that people would rate it dark, and bright."""
+    toned = pool.filter(pool["tone"].is_valid())
+    row, step = np.divmod(np.arange(len(toned) * (2 * _MOOD_STEPS + 1)), 2 * _MOOD_STEPS + 1)
+    given = numbers(toned["tone"])[row], numbers(toned["uncertainty"])[row], step / _MOOD_STEPS - 1
+    chances = {"dark_chance": chance_beyond(-1, *given), "bright_chance": chance_beyond(1, *given)}
+    return pa.table({"news_id": toned["news_id"].take(row), "mood_step": step - _MOOD_STEPS, **chances})
 
 
 def measure_diversity(workspace: Workspace, night: date) -> None:
@@ -140,16 +162,15 @@ def measure_diversity(workspace: Workspace, night: date) -> None:
             published.readers if published else 0,
             **places,
             articles=articles,
+            chances=_chances(lake.read("pool", [night])),
             readers=lake.dataset("readers", [night]),
             yesterday=lake.dataset("recommendations", [night]),
             midnight=workspace.end_of(night),
         )
         figures = [select(_MEANS, each_list=each_list), select(_EXPOSURE, **places)]
         lake.write("list_metrics", pa.concat_tables(figures), day)
-        shown = lake.dataset("exposures", trusted)
-        lake.write(
-            "distributions", select(_DISTRIBUTIONS, each_list=each_list, exposures=shown, articles=articles), night
-        )
+        site = {"exposures": lake.dataset("exposures", trusted), "tones": lake.dataset("tones")}
+        lake.write("distributions", select(_DISTRIBUTIONS, each_list=each_list, **site), night)
         return {}
 
     inputs = {"lists": lake.stamp("recommendations", [night, day]), "logs": lake.stamp("exposures", trusted)}

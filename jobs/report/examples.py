@@ -36,7 +36,8 @@ def examples(workspace: Workspace, night: date, k: int) -> list[dict[str, Any]]:
         for place in lake.dataset(table, [night + ONE_DAY]).to_table(filter=chosen).to_pylist()
     ]
     named = {place["news_id"] for place in places} | {news_id for one in readers for news_id in one["history"]}
-    articles = catalogue.articles(workspace, night).select(["news_id", "title", "sentiment"])
+    articles = catalogue.articles(workspace, night).select(["news_id", "title"])
+    articles = articles.join(lake.read("tones", columns=["news_id", "tone"]), "news_id")
     known = {row["news_id"]: row for row in articles.filter(ds.field("news_id").isin(["", *named])).to_pylist()}
 
     def listed(user_id: str, by: str, other: str) -> list[dict[str, Any]]:

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
 from evenfeed.jobs.data.results import BACKTEST, RETRAINING, SCORE, Backtested, Published, Retraining
 from evenfeed.jobs.quality import gate
-from evenfeed.jobs.ranking import curves, pool
+from evenfeed.jobs.ranking import pool
 from evenfeed.jobs.report.examples import examples
 from evenfeed.lake import steps
 from evenfeed.sql.engine import select
@@ -41,7 +40,7 @@ class Facts:
     trend: list[Row]
     distributions: list[Row]
     curve: list[Row]
-    """That of the version which wrote the lists."""
+    """What other strengths of balancing would have done to the lists."""
     blend: list[Row]
     examples: list[Row]
     quality: list[Row]
@@ -59,18 +58,21 @@ class Facts:
         present = {ranker for ranker, _, metric in self.metrics if metric == "auc"}
         return [ranker for ranker in [*ends[:2], *sorted(present - {*ends}), *ends[2:]] if ranker in present]
 
-    @property
-    def echo_removed(self) -> float | None:
-        """The share of the lists' Senti@10 that balancing removed."""
-        before, after = (self.list_metrics.get((ranker, "all", "senti@10")) for ranker in ("unbalanced", "served"))
-        return 1 - after / before if before and after is not None else None
+    def shares(self, segment: str, metric: str) -> tuple[float, float] | None:
+        """Give a figure of these readers' lists before balancing and after it."""
+        before, after = (self.list_metrics.get((ranker, segment, metric)) for ranker in ("unbalanced", "served"))
+        return None if before is None or after is None else (before, after)
 
-    def on_curve(self, column: str) -> float | None:
-        """The curve's value at tonight's strength."""
-        if not self.lists or not self.curve or self.curve[0][column] is None:
-            return None
-        strengths, values = ([point[name] for point in self.curve] for name in ("strength", column))
-        return float(np.interp(self.lists.strength, strengths, values))
+    @property
+    def dark_removed(self) -> float | None:
+        """The share of the dark headlines that balancing took out of dark readers' lists."""
+        shares = self.shares("negative", "dark_share")
+        return 1 - shares[1] / shares[0] if shares and shares[0] else None
+
+    @property
+    def cost(self) -> float | None:
+        """The mean share of their predicted clicks that the lists gave up."""
+        return self.list_metrics.get(("served", "all", "relevance_loss"))
 
 
 def gather(workspace: Workspace, day: date) -> Facts:
@@ -96,7 +98,7 @@ def gather(workspace: Workspace, day: date) -> Facts:
         list_metrics={key(row): row["value"] for row in lake.read("list_metrics", [day + ONE_DAY]).to_pylist()},
         trend=[row for row in recent if row["segment"] == "all" and row["value"] is not None],
         distributions=lake.read("distributions", [day]).to_pylist(),
-        curve=curves.latest(lake, champion, day) if champion else [],
+        curve=[row for row in lake.read("balance_curve", [day]).to_pylist() if row["dark_share"] is not None],
         blend=[row for row in lake.read("blend", built).to_pylist() if row["version"] == champion],
         examples=examples(workspace, day, lists.k) if lists else [],
         quality=lake.read("quality", [day]).to_pylist(),

@@ -35,7 +35,7 @@ def _write_page(workspace: Workspace, day: date) -> Path:
             passed=facts.verdict.passed,
             retraining=facts.retraining,
             readers=facts.lists.readers if facts.lists else None,
-            echo_removed=facts.echo_removed,
+            dark_removed=facts.dark_removed,
             auc=facts.metrics.get(("served", "all", "auc"), {}).get("value"),
         )
 

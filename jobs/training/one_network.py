@@ -21,11 +21,9 @@ from evenfeed.models.data import UNKNOWN, Clicks, Readers, Slates
 from evenfeed.models.epochs import Run, fit, pick_device, pretrain
 from evenfeed.models.model import Model
 from evenfeed.models.ragged import Ragged
-from evenfeed.models.sentences import Encoder
 from evenfeed.models.words import load_words
 from evenfeed.sql.engine import select
 
-WORDS = "words"
 _LIBRARIES = ("evenfeed", "torch", "tokenizers", "transformers", "sentence-transformers")
 # The network moves on each night, so a reader's vector that no click has trained for this long is dropped.
 _READER_LIFE = timedelta(days=30)
@@ -63,8 +61,7 @@ def prepare(
         raise EvenfeedError("The samples were drawn with different samples.negatives. Run `evenfeed samples`.")
     known = Catalogue.of(articles, samples["history"], samples["clicked"], samples["negatives"], histories)
     visitors = Visitors.of(samples, known, settings.samples.history)
-    source = settings.train.title_encoder
-    encoder = None if source == WORDS else Encoder.named(titles.locate(workspace, source))
+    encoder = titles.configured_encoder(workspace)
     texts = titles.texts(workspace, known, encoder)
     torch.manual_seed(settings.seed)
     reading = encoder or load_words(titles.locate(workspace, settings.train.word_vectors), texts.title)

@@ -8,7 +8,9 @@ SELECT
     max(value) FILTER (metric = 'senti@10' AND ranker = 'served') AS echo_after,
     max(value) FILTER (metric = 'tone' AND ranker = 'unbalanced') AS tone_before,
     max(value) FILTER (metric = 'tone' AND ranker = 'served') AS tone_after,
-    max(value) FILTER (metric = 'relevance_loss' AND ranker = 'served') AS relevance_loss
+    max(value) FILTER (metric = 'relevance_loss' AND ranker = 'served') AS relevance_loss,
+    max(value) FILTER (metric = 'dark_share' AND ranker = 'unbalanced') AS dark_before,
+    max(value) FILTER (metric = 'dark_share' AND ranker = 'served') AS dark_after
 FROM list_metrics
-WHERE metric IN ('senti@10', 'tone', 'relevance_loss') AND day >= coalesce($since::DATE, day)
+WHERE metric IN ('senti@10', 'tone', 'relevance_loss', 'dark_share') AND day >= coalesce($since::DATE, day)
 GROUP BY day, segment ORDER BY day, segment

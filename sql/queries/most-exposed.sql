@@ -12,6 +12,6 @@ WITH places AS (
         avg((rank < rank_before)::INT) AS share_moved_up
     FROM places GROUP BY news_id
 )
-SELECT counted.*, sentiment, category, title
-FROM counted JOIN articles USING (news_id)
+SELECT counted.*, sentiment, category, title, tone
+FROM counted JOIN articles USING (news_id) LEFT JOIN tones USING (news_id)
 ORDER BY lists DESC, news_id LIMIT $limit::INT

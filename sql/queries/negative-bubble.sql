@@ -12,8 +12,8 @@ darkest AS (
 )
 SELECT
     user_id, mood, clicks,
-    avg(sentiment) AS list_tone,
+    avg(tone) AS list_tone,
     count(*) FILTER (rank < rank_before) AS articles_moved_up
-FROM darkest JOIN recommendations USING (user_id)
+FROM darkest JOIN recommendations USING (user_id) LEFT JOIN tones USING (news_id)
 WHERE day = (SELECT day + 1 FROM night)
 GROUP BY ALL ORDER BY mood, user_id
