@@ -135,7 +135,8 @@ def _swap(chance: Tensor, lean: Tensor, movable: Tensor, liftable: Tensor, price
     attention_gap, weight_gap = (one[:top, None] - one[None, :] for one in (attention, weight))
     attention_gap[torch.arange(top)[:, None] >= torch.arange(width)] = torch.nan
     share = chance / (chance @ attention)[:, None]
-    order, echo, allowance = torch.arange(width).repeat(count, 1), lean @ weight, torch.full((count,), rules.max_loss)
+    order, echo = torch.arange(width).repeat(count, 1), lean @ weight
+    allowance = torch.full_like(echo, rules.max_loss)
     rows = (echo > 0).nonzero()[:, 0]
 
     def penalty(echo: Tensor) -> Tensor:

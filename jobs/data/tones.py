@@ -19,6 +19,7 @@ from evenfeed.jobs.data.catalogue import TITLE_KEY
 from evenfeed.lake import files
 from evenfeed.lake.schemas import TABLES
 from evenfeed.lake.store import Lake
+from evenfeed.lake.vectors import TitleVectors
 from evenfeed.models.errors import ModelError
 from evenfeed.models.sentences import Encoder
 from evenfeed.models.tone import heads
@@ -32,16 +33,20 @@ log = logging.getLogger(__name__)
 # No scorer may find an article darker than this, if it is to move up.
 _AGREED = -0.1
 
-# A correction holds for the article under any title, and for any other article with the title that was corrected.
+# A correction holds for the article under any title, and for any other article with the title that was corrected,
+# unless that other article's correction has been undone since.
 _CORRECTED = f"""
     WITH standing AS (
         FROM corrections WHERE coalesce(night <= $night, true)
         QUALIFY 1 = row_number() OVER (PARTITION BY news_id ORDER BY made_at DESC)
     ), by_story AS (
-        SELECT {TITLE_KEY} AS story, arg_max(tone, made_at) AS twin FROM standing WHERE title <> '' GROUP BY ALL
+        SELECT {TITLE_KEY} AS story, arg_max(tone, made_at) AS twin, max(made_at) AS twin_at
+        FROM standing WHERE title <> '' AND tone IS NOT NULL GROUP BY ALL
     )
-    SELECT coalesce(tone, twin) AS tone FROM (SELECT news_id, at_row, {TITLE_KEY} AS story FROM articles)
-    LEFT JOIN (SELECT news_id, tone FROM standing) USING (news_id) LEFT JOIN by_story USING (story) ORDER BY at_row
+    SELECT coalesce(tone, if(made_at > twin_at, NULL, twin)) AS tone
+    FROM (SELECT news_id, at_row, {TITLE_KEY} AS story FROM articles)
+    LEFT JOIN (SELECT news_id, tone, made_at FROM standing) USING (news_id)
+    LEFT JOIN by_story USING (story) ORDER BY at_row
 """
 
 _heads: dict[Encoder, heads.Heads | None] = {}
@@ -53,12 +58,13 @@ def with_tones(workspace: Workspace, articles: pa.Table, night: date, encoder: E
     title, sentiment = articles["title"].fill_null(""), numbers(articles["sentiment"])
     supplied = numbers(pc.equal(articles["sentiment_source"], "supplied").fill_null(False))
     vader = np.where(supplied, np.nan, sentiment)
-    by_heads, log_odds = np.full((len(articles), 3), np.nan), np.full(len(articles), np.nan)
-    if len(articles) and encoder and (fitted := _fitted(workspace, encoder)):
-        readable = numbers(pc.not_equal(title, "")) & (fitted.multilingual | ~np.isnan(sentiment))
-        by_heads[readable] = fitted.scores(titles.vectors(workspace, encoder, title))[readable]
+    # VADER has scored the English titles, except where the site gave a score. There, only the language tells.
+    named_english = numbers(pc.starts_with(articles["language"], "en", ignore_case=True).fill_null(True))
+    english = np.where(supplied, named_english, ~np.isnan(vader))
+    grim_word = np.array(list(map(has_grim_word, title.to_pylist(), english)), bool)
+    log_odds = np.full(len(articles), np.nan)
     log_odds[~np.isnan(vader)] = _log_odds(workspace, encoder, title.filter(~np.isnan(vader)))
-    found = estimate(vader, np.array([has_grim_word(one) for one in title.to_pylist()], bool), by_heads, log_odds)
+    found = estimate(vader, grim_word, _by_heads(workspace, encoder, title, english), log_odds)
 
     corrected = _corrections(workspace.lake, articles, night)
     edited = ~np.isnan(corrected)
@@ -86,7 +92,11 @@ def configured_encoder(workspace: Workspace) -> Encoder | None:
 def reads_other_languages(workspace: Workspace) -> bool:
     """Tell whether a title that is not in English gets a tone."""
     encoder = configured_encoder(workspace)
-    return bool(encoder and (fitted := _fitted(workspace, encoder)) and fitted.multilingual)
+    try:
+        return bool(encoder and (fitted := _fitted(workspace, encoder)) and fitted.multilingual)
+    except ModelError as error:
+        log.warning("Titles in other languages have no tone: %s", error)
+        return False
 
 
 def record(lake: Lake, articles: pa.Table, replace: bool = True) -> None:
@@ -107,11 +117,24 @@ def _fitted(workspace: Workspace, encoder: Encoder) -> heads.Heads | None:
     return _heads[encoder]
 
 
+def _by_heads(workspace: Workspace, encoder: Encoder | None, title: pa.ChunkedArray, english: np.ndarray) -> np.ndarray:
+    """Score the titles with the encoder's heads. NaN for those that it cannot read, and for all if it cannot run."""
+    scores = np.full((len(title), 3), np.nan)
+    try:
+        if len(title) and encoder and (fitted := _fitted(workspace, encoder)):
+            readable = numbers(pc.not_equal(title, "")) & (fitted.multilingual | english)
+            scores[readable] = fitted.scores(titles.vectors(workspace, encoder, title))[readable]
+    except ModelError as error:  # the popular articles must go out even then
+        log.warning("Tone is judged without the encoder: %s", error)
+    return scores
+
+
 def _log_odds(workspace: Workspace, encoder: Encoder | None, english: pa.ChunkedArray) -> np.ndarray | float:
-    """Score the titles with the classifier. NaN if there is none, or it cannot be had."""
+    """Score the titles with the classifier. NaN if there is none, and for new titles if it cannot be had."""
     source = workspace.settings.balance.classifier
     if source == "auto":  # a site that downloads no encoder may have no network
-        source = DISTILBERT if encoder and not Path(encoder.source).is_absolute() else "none"
+        named = titles.locate(workspace, workspace.settings.train.title_encoder)
+        source = DISTILBERT if encoder and named != titles.WORDS and not Path(named).is_absolute() else "none"
     if source == "none" or not len(english):
         return np.nan
 
@@ -119,11 +142,16 @@ def _log_odds(workspace: Workspace, encoder: Encoder | None, english: pa.Chunked
         model = _classifier(titles.locate(workspace, source), titles.device(workspace))
         return lambda some: ((indexes, found[:, None].astype(np.float16)) for indexes, found in model.log_odds(some))
 
+    store = f"tone-{files.named_for(source)}"
     try:
-        return titles.once_each(workspace.lake, [f"tone-{files.named_for(source)}"], english, source, scorer)[:, 0]
+        return titles.once_each(workspace.lake, [store], english, source, scorer)[:, 0]
     except ModelError as error:
-        log.warning("Tone is judged without the classifier: %s", error)
-        return np.nan
+        log.warning("The tone of new titles is judged without the classifier: %s", error)
+    distinct = pc.unique(english)
+    stored = np.full(len(distinct), np.nan)
+    for places, found in TitleVectors(workspace.lake, store).find(distinct):
+        stored[places] = found[:, 0]
+    return stored[numbers(pc.index_in(english, distinct))]
 
 
 def _corrections(lake: Lake, articles: pa.Table, night: date) -> np.ndarray:

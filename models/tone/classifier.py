@@ -1,6 +1,7 @@
 """A pretrained sentiment classifier, which reads negations and turns of phrase that a sentence vector blurs."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ class Classifier:
         from transformers.utils import logging
 
         logging.disable_progress_bar()
-        local = {"trust_remote_code": False, "local_files_only": True}
+        local: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
         precision = torch.bfloat16 if has_bfloat16(device) else torch.float32
         try:
             with torch.random.fork_rng(devices=[]):  # loading a model must not change a seeded run

@@ -1,6 +1,6 @@
 """English words that mark a story of death, violence or abuse, however gently its headline is put.
 
-A false alarm only keeps an article where it stands, so the list errs on that side.
+A false alarm keeps an article from moving up and darkens its tone a little. A miss is worse, so the list errs that way.
 """
 
 import re
@@ -23,9 +23,29 @@ _WORDS = r"""
     hostages? kidnap\w* abduct\w* traffick\w* hit[-\s]and[-\s]run
     abus(e|es|ed|er|ers|ing|ive) rap(e|es|ed|ing|ists?) molest\w* pa?edophil\w* harass\w* grop(ed|ing) bull(ied|ying)
     sex(ual)?\s+(misconduct|offen\w+|crimes?|predators?) child\s+(porn\w*|neglect|sex) cruelty hazing
+    deceased eulog\w* bereave\w* electrocut\w* suffocat\w* dismember\w* euthani[sz]\w* slaughter(s|ed)? holocaust
+    shots\s+fired (police|cops?|officers?|deput(y|ies)|m[ae]n|wom[ae]n|teens?|suspects?)\s+shoots? gunfights? machetes?
+    attacking carjack\w* armed\s+robber\w* hate\s+crimes? (aggravated|domestic|felony)\s+battery
+    sexual(ly)?\s+(battery|contact|exploit\w+) (human|skeletal)\s+remains
 """
-_GRIM = re.compile(rf"\b({'|'.join(_WORDS.split())})\b", re.IGNORECASE)
+# Names and figures of speech, in which those words mean no harm.
+_HARMLESS = r"""
+    (star|trade|tariff|price|bidding|streaming|culture)\s+wars? tug[-\s]of[-\s]war die[-\s]hards? to\s+die\s+for
+    (walking|grateful)\s+dead dead[-\s](heat|end|last) death\s+valley killer\s+whales? (flu|long|big|mug)\s+shot
+    memorial\s+(stadium|coliseum|hospital) body\s+of\s+(work|water)
+"""
+# Everyday words in German or Dutch, such as "the" and "was". The rest, such as "massacre", are grim in any language.
+_FALSE_FRIENDS = "dies? war stab"
 
 
-def has_grim_word(title: str) -> bool:
-    return bool(_GRIM.search(title))
+def _any_of(patterns: str) -> re.Pattern[str]:
+    return re.compile(rf"\b({'|'.join(patterns.split())})\b", re.IGNORECASE)
+
+
+_GRIM = _any_of(_WORDS)
+_IGNORED_IN_ENGLISH, _IGNORED_ELSEWHERE = _any_of(_HARMLESS), _any_of(f"{_HARMLESS} {_FALSE_FRIENDS}")
+
+
+def has_grim_word(title: str, english: bool = True) -> bool:
+    ignored = _IGNORED_IN_ENGLISH if english else _IGNORED_ELSEWHERE
+    return bool(_GRIM.search(title) and _GRIM.search(ignored.sub("_", title)))

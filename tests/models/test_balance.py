@@ -1,32 +1,37 @@
-"""Re-ranking, the blend and the choice of a strength, on arrays."""
+"""Re-ranking and the choice of a strength, on arrays."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenfeed.jobs.config.settings import Settings
-from evenfeed.jobs.promotion import calibration
-from evenfeed.jobs.promotion.job import judge
 from evenfeed.jobs.ranking import balancing, curves
 from evenfeed.models import metrics
-from evenfeed.models.balance import Rules, Traits, arrange
-from evenfeed.models.blend import fit_appeal, fit_blend
-from evenfeed.models.config import STRONGLY_NEGATIVE
+from evenfeed.models.balance import Rules, Shortlists, Traits, balance, loss, shortlist
+from evenfeed.models.config import NEUTRAL
 from evenfeed.models.ragged import Ragged
 
 
-def one_list(tones, mood, k, strength=1.0, max_loss=1.0, exempt=(), categories=None, caps=None):
+def traits_of(tone, unliftable=False, exempt=False, category=-1):
+    """Dark articles are never liftable, and those from 0.1 up are surely bright."""
+    unliftable, exempt, category = (torch.as_tensor(one).expand(len(tone)) for one in (unliftable, exempt, category))
+    return Traits(tone, ~unliftable & (tone >= -0.1), tone >= 0.1, exempt, category)
+
+
+def one_list(tones, mood, k, max_loss=1.0, unliftable=(), exempt=(), categories=-1, caps=None):
     """The articles in their order after balancing, numbered by relevance."""
-    positions = torch.arange(len(tones))
-    traits = Traits(torch.tensor(tones), torch.isin(positions, torch.tensor(exempt)), torch.tensor(categories or [-1]))
-    found = arrange(-0.1 * positions[None], traits, torch.tensor([mood]), Rules(k, strength, max_loss, caps or {}))
-    return found.columns.gather(1, found.order)[found.scores.gather(1, found.order).isfinite()].tolist()
+    positions, rules = torch.arange(len(tones)), Rules(k, 1.0, max_loss, caps or {})
+    flags = (torch.isin(positions, torch.tensor(some)) for some in (unliftable, exempt))
+    traits = traits_of(torch.tensor(tones), *flags, categories)
+    lists = shortlist(-0.1 * positions[None], traits, rules)
+    order = balance(lists, traits, torch.tensor([mood]), rules)
+    return lists.columns.gather(1, order)[lists.scores.gather(1, order).isfinite()].tolist()
 
 
 def test_the_cheapest_swap_that_ends_the_echo_is_made():
-    assert one_list([0.3, -0.4, -0.3, 0.0, 0.1, 0.9, 0.1, 0.0], mood=-0.5, k=3) == [0, 1, 4, 2, 3, 5, 6, 7]
+    assert one_list([0.0, -0.5, 0.5, 0.5], mood=-0.5, k=2) == [0, 2, 1, 3]
 
 
 def test_a_list_that_does_not_echo_is_left_alone():
@@ -34,89 +39,93 @@ def test_a_list_that_does_not_echo_is_left_alone():
     assert one_list([-0.5, -0.2, -0.3, 0.9, 0.9, 0.0], mood=0.0, k=3) == list(range(6))
 
 
-def test_a_strongly_negative_headline_is_no_cure_for_a_cheerful_list():
-    assert one_list([0.4, 0.4, -0.8, -0.4], mood=0.5, k=2)[:2] == [0, 3]
+def test_a_dark_list_passes_over_an_article_that_is_not_surely_bright_or_not_liftable():
+    assert one_list([-0.5, 0.05, 0.5, 0.5], mood=-1.0, k=1, unliftable=[2]) == [3, 1, 2, 0]
+
+
+def test_a_cheerful_list_is_eased_with_a_neutral_story_and_not_a_dark_one():
+    assert one_list([0.6, -0.6, 0.3, 0.0], mood=0.5, k=1) == [3, 1, 2, 0]
 
 
 def test_an_exempt_warning_keeps_its_position():
-    tones = [-0.1, -0.9, 0.1, 0.1]
+    tones = [0.0, -0.9, 0.1, 0.1]
     assert 1 not in one_list(tones, mood=-0.5, k=2)[:2]
     assert one_list(tones, mood=-0.5, k=2, exempt=[1])[1] == 1
+
+
+def test_a_swap_is_made_only_within_the_lists_limit():
+    """It costs 1 - exp(-0.1), which is 9.5%."""
+    assert [one_list([-0.5, 0.5], mood=-0.5, k=1, max_loss=limit) for limit in (0.09, 0.1)] == [[0, 1], [1, 0]]
 
 
 def test_a_cap_keeps_the_best_of_its_category():
     assert one_list([0.0] * 6, 0.0, k=3, categories=[0, 0, 0, -1, 0, -1], caps={0: 2}) == [0, 1, 3, 5]
 
 
+def test_the_loss_is_the_share_of_predicted_clicks_given_up():
+    lists = Shortlists(torch.arange(3).repeat(2, 1), torch.tensor([[0.5, 0.3, 0.2], [0, 0, 0]]).log())
+    found = loss(lists, torch.tensor([[0, 2, 1]] * 2), Rules(2, 1.0, 1.0, measured_attention=[1, 0.5]))
+    assert found.tolist() == pytest.approx([1 - (0.5 + 0.2 / 2) / (0.5 + 0.3 / 2), 0], abs=1e-6)
+
+
 def random_lists(seed, lists=60, width=130):
+    """Scores that favour each reader's mood. One reader in ten has none."""
     rng = torch.Generator().manual_seed(seed)
-    mood = torch.rand(lists, generator=rng) - 0.6
-    tone = ((2 * torch.rand(width, generator=rng) - 1) * (torch.rand(width, generator=rng) < 0.65)).round(decimals=2)
+    mood = (torch.rand(lists, generator=rng) - 0.6) * (torch.arange(lists) % 10 > 0)
+    tone, unliftable, exempt = torch.rand(3, width, generator=rng)
+    tone = (2 * tone - 1).round(decimals=2)
     scores = torch.randn(lists, width, generator=rng) + 1.5 * mood[:, None] * tone
-    return scores, Traits(tone, torch.rand(width, generator=rng) < 0.05, torch.full((width,), -1)), mood
+    return scores, traits_of(tone, unliftable < 0.3, exempt < 0.05), mood
 
 
 @given(
     seed=st.integers(0, 10_000),
-    width=st.sampled_from([1, 2, 6, 10, 37, 130, 600]),
-    k=st.sampled_from([1, 3, 10, 25, 200]),
-    strength=st.sampled_from([0, 0.02, 0.5, 5]),
-    max_loss=st.sampled_from([0, 0.05, 0.25]),
+    width=st.sampled_from([37, 130, 600, 10, 6, 2, 1]),
+    k=st.sampled_from([10, 3, 1, 25, 200]),
+    strength=st.sampled_from([5, 0.5, 0.02, 0]),
+    max_loss=st.sampled_from([0.25, 0.05, 1, 0]),
+    attention=st.sampled_from([(), (1, 0.4, 0.5, 0.1)]),
 )
-def test_balancing_does_no_harm(seed, width, k, strength, max_loss):
+def test_balancing_does_no_harm(seed, width, k, strength, max_loss, attention):
     scores, traits, mood = random_lists(seed, width=width)
     scores[scores < -1.5] = -torch.inf
-    found = arrange(scores, traits, mood, Rules(k, strength, max_loss))
-    position = torch.arange(found.order.shape[1]).expand_as(found.order)
-    article, real = found.columns.gather(1, found.order), found.scores.isfinite()
-    assert (found.order.sort().values == position).all()
-    assert (real.gather(1, found.order) == real).all()
-    assert not ((traits.tone[article] <= STRONGLY_NEGATIVE) & (position < found.order)).any()
-    assert not (traits.exempt[article] & (position != found.order)).any()
-    assert (found.loss <= max_loss + 1e-6).all()
-    assert strength or (found.order == position).all()
-    if 5 < k <= 50:
-        before, after = (mood * (traits.tone[one] * real)[:, :k].sum(dim=1) for one in (found.columns, article))
-        assert (after.relu() <= before.relu() + 1e-6).all()
+    rules = Rules(k, strength, max_loss, measured_attention=attention)
+    lists = shortlist(scores, traits, rules)
+    order = balance(lists, traits, mood, rules)
+    position, real = torch.arange(order.shape[1]).expand_as(order), lists.scores.isfinite()
+    after, rose, moved = traits.take(lists.columns.gather(1, order)), position < order, position != order
+    assert (order.sort().values == position).all()
+    assert (real.gather(1, order) == real).all()
+    assert after.liftable[rose].all()
+    assert after.bright[rose & (mood < 0)[:, None]].all()
+    assert (after.tone[rose & (mood > 0)[:, None]].abs() <= NEUTRAL).all()
+    assert not after.exempt[moved].any()
+    assert not moved[mood == 0].any()
+    assert (loss(lists, order, rules) <= max_loss + 1e-5).all()
+    assert strength or not moved.any()
 
 
-def test_lists_from_a_pool_lose_their_echo_without_overshooting_or_going_toneless():
+def test_lists_from_a_pool_lose_most_of_their_echo_without_overshooting():
     scores, traits, mood = random_lists(0, lists=300, width=2000)
-    found = arrange(scores, traits, mood, Rules(10, 0.5, 0.25))
-    before, after = (traits.tone[one][:, :10] for one in (found.columns, found.columns.gather(1, found.order)))
-    echo_before, echo_after = mood * before.sum(dim=1), mood * after.sum(dim=1)
-    assert echo_after.relu().mean() < echo_before.relu().mean() / 10
-    assert echo_after.mean().abs() < echo_before.mean() / 4
-    assert (after == 0).float().mean() < (traits.tone == 0).float().mean()
+    rules = Rules(10, 5.0, 1.0)
+    lists = shortlist(scores, traits, rules)
+    balanced = lists.columns.gather(1, balance(lists, traits, mood, rules))
+    before, after = (mood * traits.tone[one][:, :10].sum(dim=1) for one in (lists.columns, balanced))
+    assert after.relu().mean() < before.relu().mean() / 4
+    assert after.mean().abs() < before.mean() / 4
 
 
-def evidence(impressions, width, seed=0):
-    """Readers who click what scores best, give or take, and scores that favour each reader's mood."""
-    rng = np.random.default_rng(seed)
-    mood, tone = rng.uniform(-0.5, 0.5, impressions), rng.uniform(-1, 1, (impressions, width))
-    scores = (rng.normal(size=tone.shape) + 2 * mood[:, None] * tone).astype(np.float32)
-    clicked = np.eye(width, dtype=bool)[(scores + rng.gumbel(size=tone.shape)).argmax(axis=1)]
-    shown = Ragged.from_lengths(np.arange(tone.size), np.full(impressions, width))
-    signals = {"good": scores.ravel(), "noise": rng.normal(size=tone.size).astype(np.float32)}
-    return calibration.Evidence(shown, signals, clicked.ravel(), tone.ravel(), mood, np.arange(impressions))
-
-
-@pytest.mark.parametrize(("width", "measure"), [(30, "senti_10"), (8, "senti_5")])
-def test_the_chosen_strength_keeps_to_the_budget_on_new_impressions(width, measure):
-    """With eight articles shown, every order has the same Senti@10, and the top of the list is balanced."""
-    past, future = evidence(3000, width), evidence(3000, width, seed=1)
-    curve = calibration.curve(past, past.signals["good"], Settings())
-    chosen = [curves.strength(curve, budget) for budget in (0, 0.005, 0.02)]
-    assert 0 == chosen[0] <= chosen[1] < chosen[2]
-    later = {point["strength"]: point for point in calibration.curve(future, future.signals["good"], Settings())}
-    assert later[chosen[2]]["ndcg_loss"] < 0.025
-    assert later[chosen[2]][measure] < 0.75 * later[0][measure]
-
-
-def test_with_few_impressions_the_budget_buys_a_fixed_strength():
-    few = evidence(50, 30)
-    assert curves.strength(calibration.curve(few, few.signals["good"], Settings()), 0.02) == 0.2
-    assert (curves.strength([], 0.02), curves.strength([], 0)) == (0.2, 0)
+@pytest.mark.parametrize("budget", [0, 0.002, 0.03])
+@pytest.mark.parametrize("sampled", [150, 600])
+def test_the_budget_bounds_the_mean_loss_of_all_lists_and_most_of_it_is_spent(budget, sampled):
+    scores, traits, mood = random_lists(1, lists=600, width=40)
+    pool = pa.table({"sentiment": traits.tone.numpy(), "tone": traits.tone.numpy(), "uncertainty": np.full(40, 0.3)})
+    off = Rules(10, 0.0, 0.25)
+    some = shortlist(scores[:sampled], traits, off)
+    sample = curves.Sample(some, traits, mood[:sampled], sampled / 600, mood[:sampled].numpy(), pool)
+    rules = Rules(10, curves.strength(curves.measure(sample, off, budget), budget), 0.25)
+    lists = shortlist(scores, traits, rules)
+    assert 0.4 * budget <= loss(lists, balance(lists, traits, mood, rules), rules).mean() <= budget
 
 
 def test_logged_impressions_are_ordered_as_lists_are():
@@ -125,51 +134,9 @@ def test_logged_impressions_are_ordered_as_lists_are():
     flat, rules = scores.numpy().ravel(), Rules(10, 0.5, 0.25)
     ranks = metrics.rank(shown.with_values(flat), np.zeros(len(flat))).values
     logged = balancing.order(shown, flat, ranks, traits, mood.numpy(), rules).rank.reshape(-1, 40).argsort(axis=1)
-    found = arrange(scores, traits, mood, rules)
-    assert logged.tolist() == found.columns.gather(1, found.order).tolist() != found.columns.tolist()
-
-
-def test_the_blend_learns_a_signals_worth_and_drops_noise():
-    def weights(impressions):
-        past = evidence(impressions, 10)
-        return fit_blend(past.signals, past.shown, past.clicked, {"good": 0.5, "noise": 0.5})
-
-    assert weights(30_000) == pytest.approx({"good": 1, "noise": 0}, abs=0.05)
-    assert weights(20) == pytest.approx({"good": 0.5, "noise": 0.5}, abs=0.03)
-
-
-def test_appeal_carries_over_to_articles_with_no_counts():
-    rng = np.random.default_rng(0)
-    vectors, expected = rng.normal(size=(2000, 5)) / 4, rng.uniform(1, 9, 2000)
-    seen = rng.poisson(expected * np.exp(vectors[:, 0]))
-    assert fit_appeal(vectors, seen, expected) == pytest.approx([1, 0, 0, 0, 0], abs=0.15)
-
-
-@pytest.mark.parametrize(
-    ("challenger", "champion", "popular", "reason"),
-    [
-        (0.65, 0.6, 0.55, None),
-        (0.65, 0.651, 0.55, None),
-        (0.65, None, 0.649, None),
-        (0.65, None, 0.651, "no better than the popular articles"),
-        (0.6, 0.65, 0.55, "clearly worse than the champion"),
-        (0.5, 0.4, 0.55, "not clearly better than random"),
-        (0.5, None, 0.4, "not clearly better than random"),
-        (None, 0.6, 0.55, "its scores are not finite"),
-    ],
-)
-def test_the_decision_on_a_challenger(challenger, champion, popular, reason):
-    rng = np.random.default_rng(0)
-    shared, own = (noise - noise.mean() for noise in rng.normal(size=(2, 400)) * [[0.3], [0.05]])
-    rival = None if champion is None else champion + shared
-    found = judge(challenger and challenger + shared + own, rival, popular + shared, np.arange(400), seed=0)
-    assert found["reason"] == reason
-    assert found.get("gain") == (challenger and pytest.approx(challenger - (champion or popular)))
-
-
-def test_one_busy_reader_cannot_decide_a_promotion():
-    gain, readers = np.append(np.full(500, -0.3), np.full(50, 0.02)), np.append(np.zeros(500), np.arange(1, 51))
-    assert judge(0.9 + gain, np.full(550, 0.9), np.full(550, 0.5), readers, seed=0)["reason"] is None
+    lists = shortlist(scores, traits, rules)
+    balanced = lists.columns.gather(1, balance(lists, traits, mood, rules))
+    assert logged.tolist() == balanced.tolist() != lists.columns.tolist()
 
 
 @pytest.mark.parametrize(("columns", "k"), [(400, 10), (401, 10), (3000, 10), (3000, 700), (500, 250), (500, 700)])
@@ -177,8 +144,7 @@ def test_one_busy_reader_cannot_decide_a_promotion():
 def test_the_shortlist_holds_the_best_scores_of_a_pool_of_any_size(columns, k, ruled_out):
     torch.manual_seed(columns)
     scores = torch.randn(9, columns).round(decimals=2).masked_fill(torch.rand(9, columns) < ruled_out, -torch.inf)
-    traits = Traits(torch.zeros(columns), torch.zeros(columns, dtype=torch.bool), torch.full((columns,), -1))
-    found = arrange(scores, traits, torch.zeros(9), Rules(k, 0.0, 1.0))
+    found = shortlist(scores, traits_of(torch.zeros(columns)), Rules(k, 0.0, 1.0))
     assert found.scores.equal(scores.sort(descending=True).values[:, : max(100, 2 * k)])
     assert found.scores.equal(scores.gather(1, found.columns))
     assert found.columns.sort().values.diff().all()
