@@ -1,33 +1,43 @@
 """The linear models around the networks: the blend of signals, and the appeal of a headline."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from evenfeed.models.ragged import Ragged
 
-# The default weights count as much as this many impressions, so a few days of noise cannot move them far.
-_PRIOR_IMPRESSIONS = 1000
 _APPEAL_RIDGE = 10.0
 
 
-def fit_blend(
-    signals: Mapping[str, np.ndarray], shown: Ragged, clicked: np.ndarray, defaults: Mapping[str, float]
-) -> dict[str, float]:
+@dataclass(frozen=True)
+class Evidence:
+    """Choices among candidates. The arrays have an entry for each candidate."""
+
+    shown: Ragged
+    signals: Mapping[str, np.ndarray]
+    clicked: np.ndarray
+    offset: np.ndarray | float = 0.0
+    """What is known to add to the log-odds of a click, such as the position."""
+
+
+def fit_blend(evidence: Evidence, defaults: Mapping[str, float], prior_choices: int) -> dict[str, float]:
     """Fit signal weights by maximum likelihood, a click being a softmax choice among an impression's candidates.
 
-    Each impression weighs the same. The weights are shrunk towards `defaults`, and none is negative.
+    Each impression weighs the same. The weights are shrunk towards `defaults`, which count as much as `prior_choices`
+    impressions, and none is negative. A signal that the evidence lacks keeps its default.
     """
+    shown, clicked = evidence.shown, evidence.clicked
     if not len(shown):
         return dict(defaults)
-    x = np.column_stack([signals[name] for name in defaults]).astype(np.float64)
+    x = np.column_stack([evidence.signals.get(name, np.zeros(len(clicked))) for name in defaults]).astype(np.float64)
     target = clicked / shown.sum(clicked)[shown.rows]
     starts, prior = shown.offsets[:-1], np.array(list(defaults.values()))
     centred = x - (np.add.reduceat(x, starts) / shown.lengths[:, None])[shown.rows]
-    prior_precision = _PRIOR_IMPRESSIONS * (centred**2).mean(axis=0) + 1e-6
+    prior_precision = prior_choices * (centred**2).mean(axis=0) + 1e-6
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        scores = centred @ weights
+        scores = centred @ weights + evidence.offset
         scores -= np.maximum.reduceat(scores, starts)[shown.rows]
         log_chance = scores - np.log(shown.sum(np.exp(scores)))[shown.rows]
         prior_gradient = prior_precision * (weights - prior)

@@ -34,6 +34,20 @@ def accuracy(scores: Ragged, ranks: Ragged, clicked: np.ndarray) -> dict[str, np
     return figures
 
 
+def accuracy_by_position(scores: Ragged, ranks: Ragged, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """Each impression's figures where a click weighs 1 / the chance that its position was looked at, and others 0.
+
+    Each is the weighted mean, over the impression's clicks, of the figure that the click would have had alone. A mean
+    over impressions must weigh each by the sum of its weights. Then clicks that depend only on position give 0.5.
+    """
+    total, others = scores.sum(weights), np.maximum(scores.lengths - 1, 1)[scores.rows]
+    total[(total == 0) | (scores.lengths < 2)] = np.nan
+    gain = 1 / np.log2(ranks.values + 1.0)
+    alone = {"auc": 1 - (_mean_ranks(scores, ranks) - 1) / others, "mrr": 1 / ranks.values}
+    alone |= {f"ndcg@{k}": gain * (ranks.values <= k) for k in (5, 10)}
+    return {name: scores.sum(weights * values) / total for name, values in alone.items()}
+
+
 def _mean_ranks(scores: Ragged, ranks: Ragged) -> np.ndarray:
     """Each candidate's rank, where equal scores share the mean of theirs."""
     position = scores.offsets[scores.rows] + ranks.values - 1
@@ -66,10 +80,10 @@ class Summary:
     n: int
 
 
-def summarise(values: np.ndarray, readers: np.ndarray) -> Summary:
-    """The mean of the n values that are not NaN, and its standard error, clustered by their G readers.
+def summarise(values: np.ndarray, readers: np.ndarray, weights: np.ndarray | None = None) -> Summary:
+    """The weighted mean of the n values that are not NaN, and its standard error, clustered by their G readers.
 
-    stderr = √(G / (G − 1) · Σ over readers of (Σ over their values of (value − mean))²) / n
+    stderr = √(G / (G − 1) · Σ over readers of (Σ over their values of weight · (value − mean))²) / Σ weights
 
     Both are None with no value, and the standard error is None with one reader.
     """
@@ -77,19 +91,22 @@ def summarise(values: np.ndarray, readers: np.ndarray) -> Summary:
     values, readers = values[defined], readers[defined]
     if not len(values):
         return Summary(None, None, 0)
-    groups = np.count_nonzero(np.bincount(readers))
-    residuals = np.bincount(readers, weights=values - values.mean())
-    stderr = np.sqrt((residuals**2).sum() * groups / (groups - 1)) / len(values) if groups > 1 else None
-    return Summary(float(values.mean()), None if stderr is None else float(stderr), len(values))
+    weights = np.ones(len(values)) if weights is None else weights[defined]
+    groups, mean = np.count_nonzero(np.bincount(readers)), np.average(values, weights=weights)
+    residuals = np.bincount(readers, weights=weights * (values - mean))
+    stderr = np.sqrt((residuals**2).sum() * groups / (groups - 1)) / weights.sum() if groups > 1 else None
+    return Summary(float(mean), None if stderr is None else float(stderr), len(values))
 
 
-def bootstrap(values: np.ndarray, readers: np.ndarray, seed: int, draws: int = 1000) -> np.ndarray:
+def bootstrap(
+    values: np.ndarray, readers: np.ndarray, seed: int, draws: int = 1000, weights: np.ndarray | None = None
+) -> np.ndarray:
     """The mean of `values` in each of `draws` resamples of the readers, with replacement.
 
     Each is Σ totals / Σ counts over the readers drawn, and NaN with no values.
     """
     _, reader = np.unique(readers, return_inverse=True)
-    totals, counts = np.bincount(reader, weights=values), np.bincount(reader)
+    totals, counts = np.bincount(reader, values * (1 if weights is None else weights)), np.bincount(reader, weights)
     rng = np.random.default_rng(seed)
     picks = (rng.integers(len(totals), size=len(totals)) for _ in range(draws))
     return np.array([totals[pick].sum() / counts[pick].sum() for pick in picks])

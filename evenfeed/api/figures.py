@@ -12,8 +12,6 @@ from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import FLAG, NUMBER, TEXT
 from evenfeed.models.ragged import Ragged
 
-_ACCURACY = ("auc", "mrr", "ndcg@5", "ndcg@10")
-
 
 def metrics(ranked: pd.DataFrame) -> pd.DataFrame:
     """Each measure's `value`, `stderr` and `n`, indexed by its name. A measure that no impression defines is NaN.
@@ -39,7 +37,7 @@ def metrics(ranked: pd.DataFrame) -> pd.DataFrame:
     }
     figures = measure.of_ranks(pa.table(lists | {"mood": column(ranked, "mood", NUMBER).take(first)}))
     if "sentiment" not in ranked or "mood" not in ranked:
-        figures = {name: figures[name] for name in _ACCURACY}
+        figures = {name: figures[name] for name in measure.ACCURACY}
     user = column(ranked, "user_id", TEXT).take(first)
     reader = np.where(numbers(pc.is_null(user)), len(user) + np.arange(len(user)), codes(user))
     found = pd.DataFrame(measure.summary(figures, reader, {"all": np.ones(len(rows), dtype=bool)}))

@@ -29,6 +29,15 @@ def parse_day(text: str | date) -> date:
     return day
 
 
+def parse_time(text: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a time in the form 2025-06-05 08:00:00.") from None
+    parse_day(time.date())
+    return time
+
+
 Home = Annotated[Path, typer.Option("--home", envvar="EVENFEED_HOME", metavar="DIR", help="The workspace.")]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Can be repeated.")

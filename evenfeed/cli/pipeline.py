@@ -2,9 +2,10 @@
 
 import getpass
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from zoneinfo import ZoneInfo
 
 import typer
 
@@ -91,6 +92,27 @@ def run(
     require_usable(receipts)
 
 
+@app.command()
+def refresh(
+    paths: Annotated[list[Path] | None, typer.Argument(metavar="[PATH...]", help="Read with what has landed.")] = None,
+    at: Annotated[
+        datetime | None,
+        typer.Option(parser=options.parse_time, metavar="TIME", help='As "2025-06-05 08:00:00". Default: now.'),
+    ] = None,
+    home: Home = DEFAULT_HOME,
+    overrides: Overrides = None,
+) -> None:
+    """Publish the lists again with the newest articles, counts and reads."""
+    from evenfeed.jobs.schedule.refresh import refresh
+
+    workspace = options.workspace(home, overrides)
+    at = at and (at if at.tzinfo else at.replace(tzinfo=ZoneInfo(workspace.settings.timezone)))
+    if published := refresh(workspace, paths or [], at):
+        say(f"Lists for {published.readers} readers, from {published.champion or 'the most read articles'}.")
+    else:
+        say("Nothing is new, so the lists stay.")
+
+
 def _ingest(
     workspace: "Workspace", paths: list[Path], replace: bool = False, retract: Sequence[str] = ()
 ) -> list["Receipt"]:
@@ -164,7 +186,7 @@ def score(day: Day = None, home: Home = DEFAULT_HOME, overrides: Overrides = Non
     workspace, meant = options.night(home, overrides, day)
     day = day or max(meant, current_night(workspace) or meant)
     if published := publish(workspace, day, again=True):
-        say(f"Lists for {published.readers} readers, from {published.champion or 'the popular articles'}.")
+        say(f"Lists for {published.readers} readers, from {published.champion or 'the most read articles'}.")
     backtest(workspace, day)
 
 

@@ -70,5 +70,5 @@ def _sentiment(delivery: Delivery) -> str:
     if delivery.layout.places.keys() & {"sentiment", "sentiment_label"}:
         return "the file's own"
     if delivery.language == NOT_ENGLISH:
-        return "none, since the titles do not look English. Add a column `sentiment`, or set input.language"
+        return "none, since the titles do not look English. Use a multilingual encoder, or add a column `sentiment`"
     return "VADER's, for the titles in English only"

@@ -19,7 +19,7 @@ FLAG = pa.bool_()
 ANONYMOUS = "__anonymous__"
 """An impression with no reader id has this and its key for one, so that no two such readers count as the same."""
 FALLBACK = "fallback"
-"""The `model_version` of a list of popular articles."""
+"""The `model_version` of a list that is not personal."""
 FALLBACK_KEY = "__fallback__"
 """The `user_id` under which the export has the fallback list."""
 
@@ -71,9 +71,30 @@ _IMPRESSIONS = _daily(
     positions=pa.list_(RANK),
 )
 
-_PLACES = _daily(
-    user_id=TEXT, rank=RANK, rank_before=RANK, news_id=TEXT, score=NUMBER, sentiment=NUMBER, model_version=TEXT
-)
+_PLACE = {
+    "user_id": TEXT,
+    "rank": RANK,
+    "rank_before": RANK,
+    "news_id": TEXT,
+    "score": NUMBER,
+    "sentiment": NUMBER,
+    "model_version": TEXT,
+    "rank_planned": RANK,
+    "probability": NUMBER,
+}
+_POOL = {
+    "news_id": TEXT,
+    "title": TEXT,
+    "category": TEXT,
+    "sentiment": NUMBER,
+    "entered_at": TIME,
+    "popularity": NUMBER,
+    "fallback_rank": RANK,
+    "tone": NUMBER,
+    "uncertainty": NUMBER,
+    "score": NUMBER,
+}
+_READER = {"user_id": TEXT, "history": IDS, "mood": NUMBER, "read": IDS, "passed": IDS}
 
 TABLES: dict[str, Table] = {
     "deliveries": _whole(
@@ -136,8 +157,11 @@ TABLES: dict[str, Table] = {
         gain=NUMBER,
         gain_low=NUMBER,
         gain_high=NUMBER,
+        list_measure=TEXT,
+        list_merit=NUMBER,
+        list_gain=NUMBER,
     ),
-    "blend": _daily(version=TEXT, signal=TEXT, weight=NUMBER),
+    "blend": _daily(version=TEXT, signal=TEXT, weight=NUMBER, list_weight=NUMBER),
     "balance_curve": _daily(
         version=TEXT,
         strength=NUMBER,
@@ -157,21 +181,51 @@ TABLES: dict[str, Table] = {
     "tones": _whole(news_id=TEXT, tone=NUMBER, uncertainty=NUMBER, grim=FLAG, liftable=FLAG, tone_source=TEXT),
     "tone_corrections": _whole(news_id=TEXT, title=TEXT, tone=NUMBER, night=DATE, made_by=TEXT, made_at=TIME),
     "blocked_stories": _whole(blocked_id=TEXT, news_id=TEXT, story=TEXT),
-    "pool": _daily(
-        news_id=TEXT,
-        title=TEXT,
-        category=TEXT,
-        sentiment=NUMBER,
-        entered_at=TIME,
-        popularity=NUMBER,
-        fallback_rank=RANK,
-        tone=NUMBER,
-        uncertainty=NUMBER,
-    ),
+    "examination": _daily(position=RANK, weight=NUMBER, stderr=NUMBER, clicks=COUNT),
+    "pool": _daily(**_POOL),
     "popularity": _daily(news_id=TEXT, readers=COUNT, clickers=COUNT, popularity=NUMBER),
-    "readers": _daily(user_id=TEXT, history=IDS, mood=NUMBER, read=IDS),
-    "recommendations": _PLACES,
-    "spares": _PLACES,
+    "readers": _daily(**_READER),
+    "recommendations": _daily(**_PLACE),
+    "spares": _daily(**_PLACE),
+    "refreshes": _whole(
+        time=TIME,
+        night=DATE,
+        champion=TEXT,
+        readers=COUNT,
+        pool=COUNT,
+        k=COUNT,
+        spares=COUNT,
+        strength=NUMBER,
+        relevance_loss=NUMBER,
+        exploration_loss=NUMBER,
+        inputs=TEXT,
+        sequence=COUNT,
+        published_at=TIME,
+    ),
+    "refreshed_pool": _whole(**_POOL),
+    "refreshed_readers": _whole(**_READER),
+    "refreshed_lists": _whole(**_PLACE),
+    "offers": _daily(
+        time=TIME,
+        user_id=TEXT,
+        model_version=TEXT,
+        items=IDS,
+        spares=IDS,
+        unbalanced=IDS,
+        rank_planned=pa.list_(RANK),
+        probability=pa.list_(pa.float32()),
+    ),
+    "own_impressions": _daily(impression_key=TEXT, user_id=TEXT, rank_planned=pa.list_(RANK)),
+    "list_backtest": _daily(ranker=TEXT, user_id=TEXT, time=TIME, items=IDS),
+    "list_signals": _daily(
+        signal=TEXT,
+        impression_key=TEXT,
+        user_id=TEXT,
+        time=TIME,
+        ours=FLAG,
+        clicked=pa.list_(FLAG),
+        score=pa.list_(pa.float32()),
+    ),
     "backtest": _daily(
         ranker=TEXT,
         impression_key=TEXT,

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow.dataset as ds
 
 from evenfeed.jobs.config.workspace import Workspace
-from evenfeed.jobs.data.published import current_night
+from evenfeed.jobs.data.published import current_edition, current_night
 from evenfeed.jobs.publishing.export import export
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.registry import Registry
@@ -73,7 +73,8 @@ def block(workspace: Workspace, news_ids: list[str], by: str) -> None:
     lake = workspace.lake
     with lake.in_use(), lake.lock("export"):
         night = current_night(workspace)
-        offered = {*lake.read("pool", [night], ["news_id"])["news_id"].to_pylist()} if night else set()
+        edition = current_edition(workspace)
+        offered = {*edition.pool(lake).to_table(["news_id"])["news_id"].to_pylist()} if edition else set()
         if offered and offered <= {*news_ids}:
             raise EvenfeedError("That would leave no article to recommend. Nothing was changed.")
         _record(workspace.lake, "blocks", [{"news_id": one, "blocked": True, "night": night} for one in news_ids], by)

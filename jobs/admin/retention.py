@@ -19,7 +19,13 @@ from evenfeed.sql.engine import select
 _NEVER_PRUNED = ("promotions",)
 _LOGS = {"impressions", "events"}
 # Lists are filed under the day that they are for, and their readers under the night before it.
-_LISTS = {"recommendations": 0 * ONE_DAY, "spares": 0 * ONE_DAY, "readers": ONE_DAY}
+_LISTS = {
+    "recommendations": 0 * ONE_DAY,
+    "spares": 0 * ONE_DAY,
+    "offers": 0 * ONE_DAY,
+    "list_backtest": 0 * ONE_DAY,
+    "readers": ONE_DAY,
+}
 
 _FIRST_SHOWN = """
     SELECT news_id, min(first_shown_at) AS first_shown_at

@@ -151,13 +151,17 @@ class Lists(Section):
     spares: int = Field(
         default=5, ge=0, le=1000, description="Reserve articles per list, to replace any that the site drops."
     )
+    refresh_minutes: int = Field(default=60, ge=5, le=1440, description="Time between refreshes of the lists.")
+    exploration: float = Field(
+        default=0.3, ge=0, le=1, description="Share of lists that are varied a little at random, to learn from."
+    )
     pool_hours: int = Field(default=48, ge=1, le=100_000, description="Age of the oldest article that a list may hold.")
     expiry_hours: int = Field(
         default=24, ge=0, le=100_000, description="Leave out articles that expire within this many hours of midnight."
     )
     active_days: int = Field(default=7, ge=1, le=3650, description="A reader seen in this many days gets a list.")
     history_days: int = Field(default=30, ge=1, le=3650, description="Days of clicks added to the logged history.")
-    popularity_days: int = Field(default=3, ge=1, le=3650, description="Days over which click rates are counted.")
+    popularity_days: int = Field(default=3, ge=1, le=3650, description="Days over which clicks and reads are counted.")
 
 
 class Airflow(Section):

@@ -28,6 +28,11 @@ def numbers(column: Strings) -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
 
 
+def seconds(times: Strings) -> np.ndarray:
+    """Times as Unix seconds. Null becomes NaN."""
+    return numbers(times.cast(pa.int64())) / 1e6
+
+
 def lengths(lists: Strings) -> np.ndarray:
     return numbers(pc.list_value_length(lists).fill_null(0)).astype(np.int64)
 
@@ -76,7 +81,13 @@ class Catalogue:
 
     @classmethod
     def shown_in(cls, impressions: pa.Table, articles: pa.Table) -> "Catalogue":
-        return cls.of(articles, impressions["candidates"], impressions["history"])
+        """Keep the articles of these impressions and their histories, and mark each that is a `candidate`."""
+        kept = cls.of(articles, impressions["candidates"], impressions["history"]).table[1:]
+        return cls(
+            kept.append_column(
+                "candidate", pc.is_in(kept["news_id"], pc.unique(pc.list_flatten(impressions["candidates"])))
+            )
+        )
 
     def __len__(self) -> int:
         return len(self.table)
@@ -142,15 +153,15 @@ class Impressions:
 
     @classmethod
     def of(cls, table: pa.Table, articles: pa.Table, limit: int) -> "Impressions":
-        return cls._among(table, Catalogue.shown_in(table, articles), limit)
+        return cls.among(table, Catalogue.shown_in(table, articles), limit)
 
     @classmethod
     def blocks(cls, table: pa.Table, catalogue: Catalogue, limit: int) -> Iterator["Impressions"]:
         """Yield as many at a time as can be ranked together. They share the catalogue, so it is encoded once."""
-        return (cls._among(table.slice(start, _BLOCK), catalogue, limit) for start in range(0, len(table), _BLOCK))
+        return (cls.among(table.slice(start, _BLOCK), catalogue, limit) for start in range(0, len(table), _BLOCK))
 
     @classmethod
-    def _among(cls, table: pa.Table, catalogue: Catalogue, limit: int) -> "Impressions":
+    def among(cls, table: pa.Table, catalogue: Catalogue, limit: int) -> "Impressions":
         candidates = catalogue.lists(table["candidates"])
         keys = hashes(table["impression_key"])
         tiebreak = mix(hashes(pc.list_flatten(table["candidates"])), keys[candidates.rows])

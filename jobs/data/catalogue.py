@@ -36,10 +36,10 @@ _AS_OF = """
 """
 
 
-def articles(workspace: Workspace, night: date) -> pa.Table:
-    """One row for each article, in order of id. `first_seen_at` is null if it was not shown by that night."""
+def articles(workspace: Workspace, night: date, shown_by: date | None = None) -> pa.Table:
+    """One row for each article, in order of id. `first_seen_at` is null if it was not shown by that night, or day."""
     lake = workspace.lake
-    shown = [day for day in lake.days("exposures") if day <= night]
+    shown = [day for day in lake.days("exposures") if day <= (shown_by or night)]
     known = select(
         _AS_OF,
         revisions=lake.dataset("article_revisions"),

@@ -1,9 +1,61 @@
-"""Which nights have published their lists, and which night's lists are the current ones."""
+"""Which nights have published their lists, and which lists are the current ones."""
 
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
+import pyarrow.dataset as ds
+
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.data.results import SCORE
 from evenfeed.lake import steps
+from evenfeed.lake.store import Lake
+
+Unit = tuple[str, date | None]
+"""A table, and its day if it has days."""
+
+
+@dataclass(frozen=True)
+class Edition:
+    """The lists of a night, or of the latest refresh after it, and where the lake has them."""
+
+    night: date
+    champion: str | None
+    k: int
+    spares: int
+    refreshed_at: datetime | None = None
+
+    @property
+    def place_tables(self) -> list[Unit]:
+        day = self.night + ONE_DAY
+        return [("refreshed_lists", None)] if self.refreshed_at else [("recommendations", day), ("spares", day)]
+
+    @property
+    def pool_table(self) -> Unit:
+        return ("refreshed_pool", None) if self.refreshed_at else ("pool", self.night)
+
+    def places(self, lake: Lake) -> list[ds.Dataset]:
+        return [lake.dataset(table, [day] if day else None) for table, day in self.place_tables]
+
+    def pool(self, lake: Lake) -> ds.Dataset:
+        return lake.dataset(self.pool_table[0], [self.night])
+
+    def readers(self, lake: Lake) -> list[ds.Dataset]:
+        """The night's, and then those whom the refresh knew better."""
+        return [
+            lake.dataset("readers", [self.night]),
+            *([lake.dataset("refreshed_readers")] if self.refreshed_at else []),
+        ]
+
+
+def current_edition(workspace: Workspace) -> Edition | None:
+    """The current night's lists, unless a refresh has published since."""
+    night = current_night(workspace)
+    if not night or not (nightly := SCORE.result(workspace.lake, night)):
+        return None
+    for last in workspace.lake.read("refreshes")[-1:].to_pylist():
+        if last["published_at"] > _published_at(workspace, night):
+            return Edition(last["night"], last["champion"], last["k"], last["spares"], last["time"])
+    return Edition(night, nightly.champion, nightly.k, nightly.spares)
 
 
 def is_published(workspace: Workspace, night: date) -> bool:

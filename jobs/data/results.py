@@ -17,6 +17,12 @@ class NewcomersCounted:
 
 
 @dataclass(frozen=True)
+class Attributed:
+    impressions: int
+    """Those that showed one of our own lists."""
+
+
+@dataclass(frozen=True)
 class BaselineDay:
     profile: Profile
     accepted: list[str]
@@ -66,6 +72,10 @@ class Published:
     max_list_loss: float
     k: int
     spares: int
+    exploration_loss: float = 0.0
+    """The mean share of their predicted clicks that the lists gave up by being varied at random."""
+    attention: list[float] = field(default_factory=list)
+    """How much each position counts in a list's predicted clicks."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,8 @@ class Backtested:
     impressions: int
     logs: str
     passed: bool
+    separable: bool | None = None
+    """Whether the effect of position could be told from that of relevance. None if the day's logs give no positions."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +102,8 @@ class Reported:
 
 
 NEWCOMERS = Step("newcomers", NewcomersCounted)
+ATTRIBUTE = Step("attribute", Attributed)
+EXAMINATION = Step("examination", dict)
 CHECK = Step("check", Checked)
 SAMPLES = Step("samples", Sampled)
 PROMOTE = Step("promote", Judged)

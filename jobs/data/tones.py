@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 # No scorer may find an article darker than this, if it is to move up.
 _AGREED = -0.1
+_BACK_CATALOGUE = 5000
 
 # A correction holds for the article under any title, and for any other article with the title that was corrected,
 # unless that other article's correction has been undone since.
@@ -62,8 +63,8 @@ def with_tones(workspace: Workspace, articles: pa.Table, night: date, encoder: E
     named_english = numbers(pc.starts_with(articles["language"], "en", ignore_case=True).fill_null(True))
     english = np.where(supplied, named_english, ~np.isnan(vader))
     grim_word = np.array(list(map(has_grim_word, title.to_pylist(), english)), bool)
-    log_odds = np.full(len(articles), np.nan)
-    log_odds[~np.isnan(vader)] = _log_odds(workspace, encoder, title.filter(~np.isnan(vader)))
+    log_odds, classified = np.full(len(articles), np.nan), ~np.isnan(vader) & ~_in_back_catalogue(articles)
+    log_odds[classified] = _log_odds(workspace, encoder, title.filter(classified))
     found = estimate(vader, grim_word, _by_heads(workspace, encoder, title, english), log_odds)
 
     corrected = _corrections(workspace.lake, articles, night)
@@ -111,6 +112,18 @@ def record(lake: Lake, articles: pa.Table, replace: bool = True) -> None:
             lake.write("tones", merged)
 
 
+def _in_back_catalogue(articles: pa.Table) -> np.ndarray:
+    """Find the undated articles that were never shown, and are no `candidate` now, if there are very many.
+
+    They count only towards moods, which are means, so they are not worth minutes of the classifier's time.
+    """
+    if "candidate" not in articles.column_names:
+        return np.zeros(len(articles), bool)
+    unseen = pc.and_(articles["published_at"].is_null(), articles["first_seen_at"].is_null())
+    old = numbers(unseen) & ~numbers(articles["candidate"].fill_null(False))
+    return old & (old.sum() > _BACK_CATALOGUE)
+
+
 def _fitted(workspace: Workspace, encoder: Encoder) -> heads.Heads | None:
     if encoder not in _heads:
         _heads[encoder] = heads.fit(titles.vectors(workspace, encoder, pa.array(heads.examples().texts)))
@@ -124,7 +137,7 @@ def _by_heads(workspace: Workspace, encoder: Encoder | None, title: pa.ChunkedAr
         if len(title) and encoder and (fitted := _fitted(workspace, encoder)):
             readable = numbers(pc.not_equal(title, "")) & (fitted.multilingual | english)
             scores[readable] = fitted.scores(titles.vectors(workspace, encoder, title))[readable]
-    except ModelError as error:  # the popular articles must go out even then
+    except ModelError as error:  # the lists must go out even then
         log.warning("Tone is judged without the encoder: %s", error)
     return scores
 

@@ -9,8 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenfeed.jobs.data.arrays import Impressions, codes, lengths, numbers
+from evenfeed.jobs.ranking.balancing import Ordered
+from evenfeed.jobs.ranking.examination import Examination
 from evenfeed.models import metrics
 from evenfeed.models.ragged import Ragged
+
+ACCURACY = ("auc", "mrr", "ndcg@5", "ndcg@10")
+WEIGHT = "weight"
+"""Among figures: how much an impression counts towards a mean of accuracy."""
 
 Figures = dict[str, np.ndarray]
 """Each measure's value in each impression."""
@@ -19,6 +25,21 @@ Figures = dict[str, np.ndarray]
 def figures(shown: Impressions, scores: np.ndarray, rank: np.ndarray | None = None) -> Figures:
     ranked = shown.candidates.with_values(shown.ranks(scores) if rank is None else rank)
     return _figures(ranked, scores, shown.clicked, shown.sentiment, shown.sentiment_mood)
+
+
+def corrected(shown: Impressions, ordered: Ordered, examined: Examination) -> Figures:
+    """Measure as `figures` does, but allow for positions where the log gives them, and add each impression's `WEIGHT`.
+
+    Such an impression has no figure of accuracy if the logs cannot tell position from relevance.
+    """
+    found, looked, rows = figures(shown, ordered.score, ordered.rank), examined.of(shown), shown.candidates
+    placed = rows.sum(~np.isnan(looked)) > 0
+    if not placed.any():
+        return found | {WEIGHT: np.ones(len(shown))}
+    weights = np.nan_to_num(shown.clicked * rows.mean(looked)[rows.rows] / looked)
+    fair = metrics.accuracy_by_position(rows.with_values(ordered.score), rows.with_values(ordered.rank), weights)
+    found |= {name: np.where(placed, one if examined.separable else np.nan, found[name]) for name, one in fair.items()}
+    return found | {WEIGHT: np.where(placed, rows.sum(weights), 1)}
 
 
 def of_ranks(ranked: pa.Table) -> Figures:
@@ -37,10 +58,15 @@ def _figures(ranked: Ragged, scores: np.ndarray, clicked: np.ndarray, tone: np.n
 
 def summary(values: Figures, reader: np.ndarray, members: dict[str, np.ndarray]) -> list[dict[str, Any]]:
     """Each measure's mean and standard error, in each segment."""
+    weights = dict.fromkeys(ACCURACY, values.get(WEIGHT, np.ones(len(reader))))
     return [
-        {"segment": segment, "metric": metric} | asdict(metrics.summarise(value[member], reader[member]))
+        {"segment": segment, "metric": metric}
+        | asdict(
+            metrics.summarise(value[member], reader[member], weights[metric][member] if metric in weights else None)
+        )
         for segment, member in members.items()
         for metric, value in values.items()
+        if metric != WEIGHT
     ]
 
 

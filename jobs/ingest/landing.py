@@ -93,13 +93,13 @@ def never_read(workspace: Workspace, day: date, now: datetime) -> list[Path]:
     return [one.path for one in unread(workspace, day, now) if one.day == day and one.path not in read]
 
 
-def take(workspace: Workspace, day: date, now: datetime) -> list[str]:
-    """Ingest the day's own files and the unread ones. Returns what was wrong with any, which stops no others."""
+def take(workspace: Workspace, day: date, now: datetime, reread: bool = True) -> list[str]:
+    """Ingest the unread files, and `reread` the day's. Returns what was wrong with any, which stops no others."""
     lake = workspace.lake
     with lake.lock("ingest"):
         follow_move(lake, workspace.landing)
         due = {*unread(workspace, day, now)}
-        new = [one for one in arrivals(workspace, now) if one in due or (one.settled and one.day == day)]
+        new = [one for one in arrivals(workspace, now) if one in due or (reread and one.settled and one.day == day)]
         if not new:
             return []
         errors = _ingest(workspace, new)

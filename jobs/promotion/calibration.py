@@ -1,33 +1,73 @@
-"""The stored out-of-time scores that a blend is fitted on."""
+"""Fitting a blend's two sets of weights, on scores that earlier nights' rankers gave before they saw any click."""
 
-from dataclasses import dataclass
 from datetime import date, datetime
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from evenfeed.jobs.data.arrays import lengths, numbers
+from evenfeed.jobs.evaluation.choices import OFFSET
 from evenfeed.lake.store import Lake
+from evenfeed.models.blend import Evidence, fit_blend
 from evenfeed.models.ragged import Ragged
 
+Weights = dict[str, float]
 
-@dataclass(frozen=True)
-class Evidence:
-    """Impressions as earlier nights' rankers scored them, before anything had seen their clicks."""
+# A signal starts at these weights, among logged candidates and in a list.
+_DEFAULTS = {
+    "click_rate": (0.3, 0.2),
+    "rate_3h": (0.3, 0.3),
+    "rate_24h": (0.3, 0.3),
+    "reads_1h": (0.0, 0.4),
+    "reads_6h": (0.0, 0.4),
+    "reads_48h": (0.0, 0.1),
+    "freshness": (0.0, 0.5),
+    "just_out": (0.0, 0.5),
+    "co_read": (0.0, 0.5),
+    "category": (0.0, 0.5),
+    "click_appeal": (0.5, 0.3),
+    "history_appeal": (0.5, 0.3),
+}
+_PASSED_OVER = 0.7
+# The weights that a fit starts from count as much as this many choices, so a few days of noise cannot move them far.
+_PRIOR_PAGES, _PRIOR_READS, _PRIOR_OWN_PAGES = 1000, 100, 300
 
-    shown: Ragged
-    signals: dict[str, np.ndarray]
-    clicked: np.ndarray
 
-    @classmethod
-    def read(cls, lake: Lake, days: list[date], until: datetime, names: list[str]) -> "Evidence":
-        """Read it from those of the days that have all these signals, up to a moment."""
-        days = [day for day in days if {*names} <= {*pc.unique(lake.read("signals", [day], ["signal"])[0]).to_pylist()}]
-        stored = lake.dataset("signals", days).to_table(filter=ds.field("time") <= until)
-        by_name = {name: stored.filter(ds.field("signal") == name) for name in names}
-        first = by_name[names[0]]
-        clicked = numbers(pc.list_flatten(first["clicked"]))
-        shown = Ragged.places(lengths(first["clicked"]))
-        signals = {name: numbers(pc.list_flatten(rows["score"])) for name, rows in by_name.items()}
-        return cls(shown, signals, clicked)
+def fit_weights(
+    lake: Lake, days: list[date], until: datetime, networks: list[str], appeals: list[str]
+) -> tuple[Weights, Weights]:
+    """Fit the weights for logged candidates and for lists, on these days up to a moment.
+
+    Reads that we did not cause show what is in demand. Once the site shows our lists, their clicks show what such
+    demand is worth in a list, so they have the last word.
+    """
+    names = [name for name in _DEFAULTS if not name.endswith("appeal") or name in appeals]
+    pages, lists = (
+        dict.fromkeys(networks, 1 / len(networks)) | {name: _DEFAULTS[name][kind] for name in names} for kind in (0, 1)
+    )
+    early = ds.field("time") <= until
+    pages = fit_blend(_read(lake, "signals", days, early), pages, _PRIOR_PAGES)
+    lists = fit_blend(_read(lake, "list_signals", days, early & ~ds.field("ours")), lists, _PRIOR_READS)
+    # A site's own list shows some articles again and again, which hides readers' tiring of them.
+    lists["passed_over"] = _PASSED_OVER
+    return pages, fit_blend(_read(lake, "list_signals", days, early & ds.field("ours")), lists, _PRIOR_OWN_PAGES)
+
+
+def _read(lake: Lake, table: str, days: list[date], which: ds.Expression) -> Evidence:
+    """Read the stored choices. A signal that a day lacks, as before there is any network, is 0 on it."""
+    stored = [rows for day in days if len(rows := lake.dataset(table, [day]).to_table(filter=which))]
+    names = {name for rows in stored for name in pc.unique(rows["signal"]).to_pylist()}
+    firsts = [rows.filter(pc.equal(rows["signal"], rows["signal"][0])) for rows in stored]
+    clicked = pa.chunked_array([chunk for rows in firsts for chunk in rows["clicked"].chunks], pa.list_(pa.bool_()))
+
+    def scores(name: str) -> np.ndarray:
+        found = [numbers(pc.list_flatten(rows.filter(ds.field("signal") == name)["score"])) for rows in stored]
+        sizes = [lengths(first["clicked"]).sum() for first in firsts]
+        return np.concatenate(
+            [one if len(one) == size else np.zeros(size) for one, size in zip(found, sizes, strict=True)]
+        )
+
+    signals = {name: scores(name) for name in sorted(names)}
+    return Evidence(Ragged.places(lengths(clicked)), signals, numbers(pc.list_flatten(clicked)), signals.pop(OFFSET, 0))

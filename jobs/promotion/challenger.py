@@ -12,20 +12,19 @@ from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import catalogue, titles
 from evenfeed.jobs.data.arrays import Catalogue, numbers
 from evenfeed.jobs.promotion import calibration
-from evenfeed.jobs.ranking import relevance
+from evenfeed.jobs.ranking import examination, relevance
 from evenfeed.jobs.training.split import USABLE, Split, sources
-from evenfeed.models.blend import fit_appeal, fit_blend
+from evenfeed.models.blend import fit_appeal
 from evenfeed.models.sentences import Encoder
 from evenfeed.sql.engine import select
 
-_DEFAULT_WEIGHTS = {"click_rate": 0.5, "freshness": 0.0, "category": 0.0, "click_appeal": 0.5, "history_appeal": 0.5}
-
-# A reader counts once for an article, however often they saw or clicked it. A click is expected to fall on any
-# of an impression's candidates alike, so an article gains nothing from being shown in short lists.
+# A reader counts once for an article, however often they saw or clicked it. A click is expected to fall on an
+# impression's candidates by their positions alone, so an article gains nothing from short lists or from the top.
 _COUNTS = f"""
     WITH shown AS (
-        SELECT user_id, unnest(candidates) AS news_id, clicks, len(clicks) / len(candidates) AS chance
-        FROM {USABLE}
+        SELECT user_id, unnest(candidates) AS news_id, clicks,
+            len(clicks) * coalesce(unnest(looks) / list_sum(looks), 1 / len(candidates)) AS chance
+        FROM (SELECT *, {examination.LOOKS.format("positions")} AS looks FROM {USABLE})
     ), pairs AS (
         SELECT news_id, bool_or(list_contains(clicks, news_id)) AS clicked, least(sum(chance), 1) AS chance
         FROM shown GROUP BY user_id, news_id
@@ -46,11 +45,9 @@ def assemble(workspace: Workspace, day: date, networks: dict[str, str], parts: S
     settings, cards = workspace.settings, [workspace.networks.card(version) for version in networks.values()]
     encoder = Encoder(**cards[0]["encoder"]) if cards[0]["encoder"] else None
     appeal = _appeal(workspace, day, parts, encoder) if encoder else {}
-    defaults = dict.fromkeys(networks, 1 / len(networks)) | {
-        name: _DEFAULT_WEIGHTS[name] for name in ["click_rate", "freshness", "category", *appeal]
-    }
-    evidence = calibration.Evidence.read(workspace.lake, parts.days, parts.stop_until, list(defaults))
-    weights = fit_blend(evidence.signals, evidence.shown, evidence.clicked, defaults)
+    weights, list_weights = calibration.fit_weights(
+        workspace.lake, parts.days, parts.stop_until, [*networks], [*appeal]
+    )
     card: dict[str, Any] = {
         "networks": networks,
         "days": parts.days,
@@ -64,18 +61,18 @@ def assemble(workspace: Workspace, day: date, networks: dict[str, str], parts: S
         for name, version in networks.items():
             workspace.networks.link(version, folder / name)
         save_file(appeal, folder / relevance.APPEAL)
-        described = {"networks": list(networks), "weights": weights}
+        described = {"networks": list(networks), "weights": weights, "list_weights": list_weights}
         (folder / relevance.BLEND).write_text(json.dumps(described, indent=1), encoding="utf-8")
         version = workspace.registry.add(folder, "blend", day, card)
-    workspace.lake.write(
-        "blend", [{"version": version, "signal": name, "weight": weight} for name, weight in weights.items()], day
-    )
+    rows = [{"signal": name, "weight": weights.get(name, 0), "list_weight": one} for name, one in list_weights.items()]
+    workspace.lake.write("blend", [row | {"version": version} for row in rows], day)
     return version
 
 
 def _appeal(workspace: Workspace, day: date, parts: Split, encoder: Encoder) -> dict[str, np.ndarray]:
     """Which headlines are clicked more than their share, and which stand in more readers' histories."""
-    counts = select(_COUNTS, **sources(workspace.lake, parts.days, parts.training))
+    weights = examination.stored(workspace.lake, day).weights.tolist()
+    counts = select(_COUNTS, weights=weights, **sources(workspace.lake, parts.days, parts.training))
     known = Catalogue.of(catalogue.articles(workspace, day), counts["news_id"])
     counts = counts.filter(ds.field("news_id").isin(known.table["news_id"].drop_null()))
     vectors = titles.texts(workspace, known, encoder).vectors[known.rows(counts["news_id"])]

@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
-from evenfeed.jobs.data.published import current_night
-from evenfeed.jobs.data.results import SCORE
+from evenfeed.jobs.data.published import Edition, current_edition
 from evenfeed.jobs.ranking import pool
 from evenfeed.lake import files
 from evenfeed.lake.draft import drafting
@@ -23,7 +23,6 @@ from evenfeed.sql.engine import select
 
 MANIFEST = "current.json"
 
-_TABLES = ("recommendations", "spares")
 _PLACES_A_BLOCK = 1_000_000
 
 
@@ -44,30 +43,30 @@ def export(workspace: Workspace) -> None:
 
     lake = workspace.lake
     with lake.in_use(), lake.lock("export"):
-        night = current_night(workspace)
-        if not night or not (published := SCORE.result(lake, night)):
+        if not (edition := current_edition(workspace)):
             return
-        day, before = night + ONE_DAY, current(workspace) or {}
+        day, before = edition.night + ONE_DAY, current(workspace) or {}
         with drafting(lake) as draft:
-            withdraw(draft, night, published.k, published.spares, pool.caps(workspace.settings))
-        stamp = files.named_for([path.name for table in _TABLES for path in lake.paths(table, [day])])
+            withdraw(draft, edition, workspace.settings)
+        stamp = files.named_for([Path(file).name for places in edition.places(lake) for file in places.files])
         path = workspace.export / f"lists-{day}-{stamp[:8]}.jsonl"
         if before.get("stamp") == stamp and path.exists() and digest(path) == before["sha256"]:
             return
         content, count = hashlib.sha256(), 0
         with files.replacing(path) as partial, partial.open("wb") as stream:
-            for lines in _lines(lake, night, published.k, published.spares):
+            for lines in _lines(lake, edition):
                 block = "".join(lines.to_pylist()).encode()
                 content.update(block)
                 stream.write(block)
                 count += len(lines)
         manifest = {
             "day": str(day),
+            "as_of": (edition.refreshed_at or workspace.end_of(edition.night)).isoformat(timespec="seconds"),
             "file": path.name,
             "sha256": content.hexdigest(),
             "readers": count - 1,
-            "k": published.k,
-            "model_version": published.champion or FALLBACK,
+            "k": edition.k,
+            "model_version": edition.champion or FALLBACK,
             "fallback_key": FALLBACK_KEY,
             "published_at": datetime.now(UTC).isoformat(timespec="seconds"),
             "stamp": stamp,
@@ -94,15 +93,13 @@ def note_announced(workspace: Workspace, manifest: dict[str, Any]) -> None:
     files.write_text(workspace.lake.announced, json.dumps(manifest))
 
 
-def _lines(lake: Lake, night: date, k: int, spares: int) -> Iterator[pa.Array]:
+def _lines(lake: Lake, edition: Edition) -> Iterator[pa.Array]:
     """Blocks of lines: the fallback list, and then each reader's in order of id."""
     from evenfeed.jobs.data.arrays import numbers, run_codes
 
-    fallback = pool.fallback_list(lake, night, k + spares).select(["user_id", "rank", "news_id", "model_version"])
-    personal = pa.concat_tables(
-        lake.dataset(table, [night + ONE_DAY]).to_table(fallback.column_names, pc.field("rank") <= k + spares)
-        for table in _TABLES
-    )
+    k, spares, columns = edition.k, edition.spares, ["user_id", "rank", "news_id", "model_version"]
+    fallback = pool.fallback_list(edition.pool(lake), k + spares).select(columns)
+    personal = pa.concat_tables(one.to_table(columns, pc.field("rank") <= k + spares) for one in edition.places(lake))
     if not len(fallback):
         yield pa.array([f'{{"user_id":"{FALLBACK_KEY}","items":[],"spares":[],"model_version":"fallback"}}\n'])
     for places in filter(len, (fallback, personal)):

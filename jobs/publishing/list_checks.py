@@ -30,7 +30,7 @@ _FAULTS = f"""
         SELECT
             user_id, count(*) AS items, count(DISTINCT news_id) AS distinct_items, count(fallback_rank) AS in_pool,
             count(DISTINCT rank) FILTER (rank >= 1) AS ranks, max(rank) AS last_rank, count(was_read) AS were_read,
-            count(*) FILTER (isfinite(score)) AS finite
+            count(*) FILTER (isfinite(lists.score)) AS finite
         FROM lists LEFT JOIN pool USING (news_id) LEFT JOIN seen USING (user_id, news_id) GROUP BY user_id
     )
     SELECT

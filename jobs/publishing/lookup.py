@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import pyarrow.dataset as ds
+
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot
 from evenfeed.jobs.data.catalogue import without_markup
-from evenfeed.jobs.data.published import current_night
+from evenfeed.jobs.data.published import current_edition
 from evenfeed.jobs.ranking import pool
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.sql.engine import select
@@ -16,16 +18,14 @@ _RECENT_CLICKS = 10
 def look_up(workspace: Workspace, user: str) -> dict[str, Any]:
     """Find a reader's clicks and list. One whom the last night did not see has the fallback list, and `known` false."""
     lake = workspace.lake
-    night = current_night(workspace)
-    if not night:
+    if not (edition := current_edition(workspace)):
         raise EvenfeedError("No lists have been published yet. Run `evenfeed run`.")
-    day = night + ONE_DAY
-    reader = select("SELECT * FROM t WHERE user_id = $user", t=lake.dataset("readers", [night]), user=user).to_pylist()
+    day, theirs = edition.night + ONE_DAY, ds.field("user_id") == user
+    reader = [row for rows in edition.readers(lake) for row in rows.to_table(filter=theirs).to_pylist()][-1:]
     if reader:
-        own = lake.dataset("recommendations", [day])
-        listed = select("FROM t WHERE user_id = $user ORDER BY rank", t=own, user=user)
+        listed = edition.places(lake)[0].to_table(filter=theirs & (ds.field("rank") <= edition.k)).sort_by("rank")
     else:
-        listed = pool.fallback_list(lake, night, workspace.settings.lists.k)
+        listed = pool.fallback_list(edition.pool(lake), edition.k)
     places = listed.select(["rank", "rank_before", "news_id", "score", "model_version"]).to_pylist()
     history = [{"news_id": news_id} for news_id in reader[0]["history"][::-1][:_RECENT_CLICKS]] if reader else []
     stored = select(
@@ -41,6 +41,7 @@ def look_up(workspace: Workspace, user: str) -> dict[str, Any]:
         "user_id": user,
         "known": bool(reader),
         "day": day,
+        "as_of": edition.refreshed_at or workspace.end_of(edition.night),
         "model_version": places[0]["model_version"] if places else None,
         "simulated": any(articles["simulated"].to_pylist()),
         "mood": reader[0]["mood"] if reader else None,

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
 from evenfeed.jobs.ingest.merge import histories
 from evenfeed.jobs.ingest.merge.database import database
+from evenfeed.jobs.ranking import reader_states
 from evenfeed.jobs.runtime import spark
 from evenfeed.lake.schemas import ANONYMOUS
 
@@ -22,7 +23,7 @@ _READERS_A_GROUP = 50_000
 
 
 def active_readers(workspace: Workspace, night: date, passed: list[date], scratch: Path) -> DataFrame:
-    """Give the `user_id`, `history` and `read` of each reader who gets a list. `passed` are the trusted days."""
+    """Give the rows of `readers`, less their mood, for those who get a list. `passed` are the trusted days."""
     lake, settings = workspace.lake, workspace.settings
     days = window(night, max(settings.lists.history_days, settings.lists.active_days))
     active_days, from_events = window(night, settings.lists.active_days), None
@@ -30,14 +31,17 @@ def active_readers(workspace: Workspace, night: date, passed: list[date], scratc
         with database(lake, settings.input.memory_gb) as db:
             active = {table: lake.dataset(table, active_days) for table in ("impressions", "reads")}
             moments = db.keep(_MOMENTS, **active, time=workspace.end_of(night))
-            found = histories.as_of(db, moments, "user_id", night + ONE_DAY, settings)
-        pq.write_table(found, scratch / "histories.parquet", row_group_size=_READERS_A_GROUP)
-        timed = spark.read_staged(workspace, scratch / "histories.parquet", found.schema)
+            built = histories.as_of(db, moments, "user_id", night + ONE_DAY, settings)
+        pq.write_table(built, scratch / "histories.parquet", row_group_size=_READERS_A_GROUP)
+        timed = spark.read_staged(workspace, scratch / "histories.parquet", built.schema)
         reads = spark.read(workspace, "reads", days)
         opened = reads.groupBy("user_id").agg(F.sort_array(F.collect_set("news_id")).alias("opened"))
         from_events = timed.withColumnRenamed("history", "timed").join(opened, "user_id", "left")
     impressions = spark.read(workspace, "impressions", days)
-    return readers(impressions, passed, active_days[0], settings.samples.history, from_events)
+    shown = reader_states.passed_by_midnight(workspace, night)
+    pq.write_table(shown, scratch / "passed.parquet", row_group_size=_READERS_A_GROUP)
+    found = readers(impressions, passed, active_days[0], settings.samples.history, from_events)
+    return found.join(spark.read_staged(workspace, scratch / "passed.parquet", shown.schema), "user_id", "left")
 
 
 def readers(

@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenfeed.jobs.config.workspace import ONE_DAY
+from evenfeed.jobs.config.settings import Settings
 from evenfeed.jobs.data import blocks
 from evenfeed.jobs.data.arrays import numbers, run_codes
 from evenfeed.jobs.data.catalogue import TITLE_KEY
 from evenfeed.jobs.data.markup import with_plain_titles
+from evenfeed.jobs.data.published import Edition
+from evenfeed.jobs.ranking import pool
 from evenfeed.lake.draft import Draft
 from evenfeed.lake.schemas import FALLBACK, TABLES
 from evenfeed.sql.engine import select, select_by_reader
@@ -44,46 +46,52 @@ _FILLERS = f"""
         SELECT user_id, length, fallback_rank FROM offers LEFT JOIN taken USING (user_id, capped) WHERE cap IS NOT NULL
         QUALIFY coalesce(places, 0) + row_number() OVER (PARTITION BY user_id, capped ORDER BY fallback_rank) <= cap
     ), best AS (SELECT user_id, length, min(fallback_rank, $k) AS picks FROM allowed GROUP BY ALL)
-    SELECT user_id, rank, rank AS rank_before, news_id, popularity AS score, sentiment, '{FALLBACK}' AS model_version
+    SELECT user_id, rank, rank AS rank_before, news_id, coalesce(score, popularity) AS score, sentiment,
+        '{FALLBACK}' AS model_version, rank AS rank_planned, 1.0 AS probability
     FROM (SELECT user_id, length + generate_subscripts(picks, 1) AS rank, unnest(picks) AS fallback_rank FROM best)
     JOIN pool USING (fallback_rank) WHERE rank <= $k
 """
 
 
-def withdraw(lake: Draft, night: date, k: int, spares: int, caps: pa.Table) -> None:
-    """Take the blocked stories out of a night's pool, lists and spares.
+def withdraw(lake: Draft, edition: Edition, settings: Settings) -> None:
+    """Take the blocked stories out of an edition's pool, lists and spares.
 
-    The places below a gap move up. A list that has used up its spares is filled with popular articles.
+    The places below a gap move up. A list that has used up its spares is filled from the fallback list.
     """
-    day = night + ONE_DAY
+    k, spares = edition.k, edition.spares
     blocked = blocks.blocked_stories(lake)
     if blocked.to_pylist() != lake.read("blocked_stories").to_pylist():
         lake.write("blocked_stories", blocked)
-    offered = with_plain_titles(lake.read("pool", [night]))
+    offered = with_plain_titles(edition.pool(lake).to_table())
     remaining = select(_REMAINING_POOL, pool=offered, blocked=blocked)
     if len(remaining) == len(offered):
         return
     columns = TABLES["recommendations"].schema.names
-    places = pa.concat_tables(lake.read(table, [day], columns) for table in ("recommendations", "spares"))
+    places = pa.concat_tables(one.to_table(columns) for one in edition.places(lake))
     places, short = close_gaps(places, remaining["news_id"], k, spares)
     if len(short):
+        are_short = pc.field("user_id").isin(short["user_id"].combine_chunks())
         fillers = select_by_reader(
             _FILLERS,
             len(short),
             short=short,
-            held=places.select(["user_id", "news_id"]).filter(pc.is_in(places["user_id"], short["user_id"])),
-            readers=lake.dataset("readers", [night]),
+            held=places.select(["user_id", "news_id"]).filter(are_short),
+            readers=pa.concat_tables(one.to_table(["user_id", "read"], are_short) for one in edition.readers(lake)),
             articles=with_plain_titles(lake.read("article_revisions", columns=["news_id", "title"])),
             pool=remaining,
-            caps=caps,
+            caps=pool.caps(settings),
             depth=max(2 * k, _MOST_OFFERS // len(short)),
             k=k,
         )
         places = pa.concat_tables([places, fillers.cast(places.schema)])
-    lake.write("pool", remaining, night)
+    lake.write(edition.pool_table[0], remaining, edition.pool_table[1])
     parts = {"recommendations": pc.field("rank") <= k, "spares": pc.field("rank") > k}
+
+    def write(table: str, day: date | None) -> None:
+        lake.write(table, places.filter(parts[table]) if table in parts else places, day)
+
     with ThreadPoolExecutor() as threads:
-        list(threads.map(lambda table: lake.write(table, places.filter(parts[table]), day), parts))
+        list(threads.map(write, *zip(*edition.place_tables, strict=True)))
 
 
 def close_gaps(places: pa.Table, allowed: pa.ChunkedArray, k: int, spares: int) -> tuple[pa.Table, pa.Table]:

@@ -14,13 +14,12 @@ from pyspark.sql import DataFrame
 from safetensors.torch import load_file, save_file
 
 from evenfeed.jobs.data.arrays import Catalogue
-from evenfeed.jobs.data.catalogue import TITLE_KEY
+from evenfeed.jobs.ranking.lists import Lists
 from evenfeed.jobs.ranking.policy import Policy
 from evenfeed.jobs.ranking.relevance import Blend, EncodedArticles
 from evenfeed.jobs.runtime import worker_files
 from evenfeed.lake.schemas import TABLES
 from evenfeed.lake.store import write_part
-from evenfeed.sql.engine import select
 
 LISTS, SPARES = "lists/spare=false", "lists/spare=true"
 """Where `rank` writes, under the saved policy's folder."""
@@ -28,19 +27,6 @@ _SPARE = pa.field("spare", pa.bool_())
 _READERS_A_TASK = 100_000
 _ROWS_A_GROUP = 120_000
 _SIDES = ("news", "projected")
-
-_NEEDED = f"""
-    SELECT articles.*, fallback_rank - 1 AS place
-    FROM (SELECT *, {TITLE_KEY} AS story FROM articles) AS articles
-    LEFT JOIN (SELECT fallback_rank, {TITLE_KEY} AS story FROM pool) USING (story)
-    WHERE place IS NOT NULL OR news_id IN (SELECT unnest(history) FROM readers)
-    ORDER BY news_id
-"""
-
-
-def needed_articles(articles: pa.Table, pool: pa.Table, readers: ds.Dataset) -> pa.Table:
-    """Select the articles that histories name, and those whose title is in the pool, with their `place` there."""
-    return select(_NEEDED, articles=articles, pool=pool, readers=readers)
 
 
 @dataclass(frozen=True)
@@ -52,15 +38,15 @@ class SavedPolicy:
     version_folder: Path | None
 
     @classmethod
-    def save(cls, policy: Policy, pool: pa.Table, folder: Path, version: Path | None) -> "SavedPolicy":
-        assert policy.toned
-        pq.write_table(policy.toned.table[1:], folder / "articles.parquet")
-        pq.write_table(pool, folder / "pool.parquet")
+    def save(cls, lists: Lists, folder: Path, version: Path | None) -> "SavedPolicy":
+        policy = lists.policy
+        pq.write_table(policy.articles.table[1:], folder / "articles.parquet")
+        pq.write_table(lists.pool, folder / "pool.parquet")
         if encoded := policy.encoded:
             for file, sides in zip(_SIDES, (encoded.articles, encoded.projected), strict=True):
                 save_file({name: side.cpu().contiguous() for name, side in sides.items()}, folder / file)
-        light = replace(policy, counts=policy.counts.schema.empty_table(), blend=None, encoded=None, toned=None)
-        return cls(light, folder, version)
+        counts = policy.counts.schema.empty_table()
+        return cls(replace(policy, counts=counts, activity=None, blend=None, encoded=None, toned=None), folder, version)
 
     def rank(self, readers: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         """Turn rows of `readers` into rows of `recommendations` and `spares`, which `spare` tells apart."""
@@ -68,18 +54,23 @@ class SavedPolicy:
         policy = self.policy
         if self.version_folder:
             sides = (load_file(self.folder / file) for file in _SIDES)
-            policy = replace(policy, encoded=EncodedArticles(Blend.load(self.version_folder), *sides))
+            blend = Blend.load(self.version_folder)
+            policy = replace(policy, blend=blend, encoded=EncodedArticles(blend, *sides))
         needed, pool = (pq.read_table(self.folder / f"{name}.parquet") for name in ("articles", "pool"))
-        for places in replace(policy, toned=Catalogue(needed)).rank_pool(pool.combine_chunks(), readers):
+        for places in Lists(replace(policy, toned=Catalogue(needed)), pool.combine_chunks()).rank(readers):
             yield from places.append_column(_SPARE, pc.greater(places["rank"], policy.settings.lists.k)).to_batches()
+
+
+def with_mood(readers: pa.Table, toned: Catalogue) -> pa.Table:
+    mood = pa.array(toned.mood(toned.lists(readers["history"])))
+    return pa.table({name: readers[name] for name in readers.column_names} | {"mood": mood})
 
 
 def write_with_mood(readers: ds.Dataset, toned: Catalogue, folder: Path) -> None:
     """Write these readers into the folder as rows of `readers`, each with their mood."""
     folder.mkdir()
     for batch in readers.to_batches(batch_size=_READERS_A_TASK):
-        mood = pa.array(toned.mood(toned.lists(batch["history"])))
-        write_part("readers", pa.table(batch).append_column("mood", mood), folder)
+        write_part("readers", with_mood(pa.table(batch), toned), folder)
 
 
 def rank(readers: DataFrame, count: int, saved: SavedPolicy) -> ds.Dataset:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow.compute as pc
 
 from evenfeed.jobs.config.workspace import Workspace
-from evenfeed.jobs.data import catalogue, logs
+from evenfeed.jobs.data import catalogue, logs, offers
 from evenfeed.jobs.data.results import BaselineDay, Profile
 from evenfeed.jobs.quality import newcomers
 from evenfeed.lake.store import Lake
@@ -18,6 +18,7 @@ from evenfeed.sql.engine import select
 # Below these counts a rate or a mean moves too much by chance to be compared with other days.
 _STEADY_CANDIDATES = 1000
 _STEADY_ARTICLES = 30
+_LAUNCH_SHARE = 0.2
 
 _TITLES = """
     avg((title = '')::INT) AS empty_title_share,
@@ -82,6 +83,7 @@ def own_figures(workspace: Workspace, day: date) -> Profile:
     lines = select(_LINES, deliveries=lake.dataset("deliveries"), day=day, kinds=kinds)
     figures = {
         "impressions": logs.count_impressions(lake, day),
+        "own_impressions": offers.attribute(workspace, day),
         "unreadable_files": len(unreadable_files(lake, day)),
         "newcomer_burst": newcomers.count(lake, day, workspace.settings.lists.history_days),
         **articles.to_pylist()[0],
@@ -91,7 +93,7 @@ def own_figures(workspace: Workspace, day: date) -> Profile:
         from evenfeed.jobs.data import tones  # it loads PyTorch
 
         if tones.reads_other_languages(workspace):
-            figures["unscored_share"] = 0
+            figures["unscored_share"] = None
     return figures
 
 
@@ -131,6 +133,8 @@ def comparisons(today: Profile, baseline: list[BaselineDay]) -> Profile:
     # From their second day on, impressions are usual, however many days of page views came before them.
     shown = [day for day in baseline if day.profile["impressions"] or "volume_drop" in day.accepted]
     volume = compare("volume_drop", "impressions", "impressions", 0, among=shown if len(shown) > 1 else baseline)
+    # When our lists take the place of the site's own, or the other way round, their clicks and tone are not comparable.
+    alike = [day for day in baseline if abs(_own_share(day.profile) - _own_share(today)) <= _LAUNCH_SHARE]
     views = compare("views_drop", "views", "views", 0)
     return {
         "impressions": None if today.get("views") and volume is None else today["impressions"],
@@ -138,6 +142,12 @@ def comparisons(today: Profile, baseline: list[BaselineDay]) -> Profile:
         "views_rise": views,
         "volume_drop": volume,
         "volume_rise": volume,
-        "click_rate_change": compare("click_rate_change", "click_rate", "labelled", _STEADY_CANDIDATES),
-        "sentiment_drift": compare("sentiment_drift", "sentiment_mean", "scored", _STEADY_ARTICLES, ratio=False),
+        "click_rate_change": compare("click_rate_change", "click_rate", "labelled", _STEADY_CANDIDATES, among=alike),
+        "sentiment_drift": compare(
+            "sentiment_drift", "sentiment_mean", "scored", _STEADY_ARTICLES, ratio=False, among=alike
+        ),
     }
+
+
+def _own_share(figures: Profile) -> float:
+    return (figures.get("own_impressions") or 0) / (figures["impressions"] or 1)

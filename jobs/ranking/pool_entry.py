@@ -3,6 +3,7 @@
 from datetime import date
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
 from evenfeed.lake.schemas import DATE, TIME
@@ -43,10 +44,10 @@ _ENTERED = f"""
 """
 
 
-def with_entry_times(workspace: Workspace, night: date, articles: pa.Table) -> pa.Table:
+def with_entry_times(workspace: Workspace, night: date, articles: pa.Table, delivered_by: date) -> pa.Table:
     """The articles with `entered_at`, which is null for one that nothing shows to have been current by that night."""
     lake = workspace.lake
-    delivered = select(_DELIVERED, revisions=lake.dataset("article_revisions"), night=night)
+    delivered = select(_DELIVERED, revisions=lake.dataset("article_revisions"), night=delivered_by)
     news_days = [
         {"dated": day, "day_start": workspace.end_of(day - ONE_DAY), "day_end": workspace.end_of(day)}
         for day in select(_NEWS_DAYS, delivered=delivered)["dated"].to_pylist()
@@ -59,5 +60,5 @@ def with_entry_times(workspace: Workspace, night: date, articles: pa.Table) -> p
         news_days=pa.Table.from_pylist(news_days, pa.schema({"dated": DATE, "day_start": TIME, "day_end": TIME})),
         reads=lake.dataset("reads", read_on),
         midnight=workspace.end_of(night),
-        never_shown=articles["first_seen_at"].null_count == len(articles),
+        never_shown=not len(articles.filter(pc.field("first_seen_at") < workspace.end_of(night))),
     )

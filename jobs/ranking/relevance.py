@@ -1,17 +1,16 @@
 """Relevance: the night's networks and a few plain signals, blended into one score.
 
-Every signal belongs to an article alone, or is the dot product of a reader's vector and an article's. So the same
-two encodings give the scores of logged candidates and of a whole pool.
+The signals here hold for a whole day. Each belongs to an article alone, or is the dot product of a reader's vector and
+an article's, so the same two encodings give the scores of logged candidates and of a whole pool. `current.py` has the
+signals that change by the hour.
 """
 
 import json
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from safetensors.numpy import load_file
 from torch import Tensor
@@ -29,6 +28,7 @@ from evenfeed.models.sentences import Encoder
 BLEND, APPEAL = "blend.json", "appeal.safetensors"
 _CATEGORIES = 64
 
+Signals = dict[str, np.ndarray]
 Encoded = dict[str, Tensor]
 """By signal: a vector for each article, or a number for each where the signal needs no reader."""
 
@@ -39,17 +39,18 @@ class Blend:
     appeal: dict[str, np.ndarray]
     """By signal, a direction among sentence vectors. Empty where the networks read words."""
     weights: dict[str, float]
+    """For ordering candidates that a site has already chosen. A signal that is not named has no weight."""
+    list_weights: dict[str, float]
+    """For choosing a list from the whole pool."""
 
     @classmethod
     def load(cls, folder: Path, device: torch.device | str = "cpu") -> "Blend":
         blend = json.loads((folder / BLEND).read_text(encoding="utf-8"))
         models = {name: Model.load(folder / name, device) for name in blend["networks"]}
-        return cls(models, load_file(folder / APPEAL), blend["weights"])
+        return cls(models, load_file(folder / APPEAL), blend["weights"], blend.get("list_weights", blend["weights"]))
 
-    def encode(
-        self, catalogue: Catalogue, read: dict[Encoder | None, Texts], moment: datetime, counts: pa.Table
-    ) -> "EncodedArticles":
-        """Encode the articles' side of each signal as of a moment, from their texts by encoder and their popularity."""
+    def encode(self, catalogue: Catalogue, read: dict[Encoder | None, Texts], counts: pa.Table) -> "EncodedArticles":
+        """Encode the articles' side of each signal, from their texts by encoder and their popularity."""
         # An encoder can change between the trainings of one night. The appeals were fitted on the first network's.
         texts = next(iter(read.values()))
         encoded = {
@@ -58,11 +59,8 @@ class Blend:
         }
         table, like = catalogue.table, next(iter(encoded.values()))
         rate = popularity.site_rate(counts)
-        entered = numbers(pc.coalesce(table["published_at"], table["first_seen_at"]).cast(pa.int64()))
-        age_days = np.nan_to_num((moment.timestamp() - entered / 1e6) / 86_400).clip(min=0)
         plain = {
             "click_rate": np.log((popularity.rates(counts, table["news_id"]) + 1e-9) / (rate + 1e-9)),
-            "freshness": -np.log1p(age_days),
             "category": _categories(table["category"]),
             **{name: texts.vectors @ way for name, way in self.appeal.items()},
         }
@@ -95,31 +93,31 @@ class EncodedArticles:
         )
         return encoded | {"category": shares}
 
-    def signals(self, shown: Impressions) -> dict[str, np.ndarray]:
+    def signals(self, shown: Impressions) -> Signals:
         """Each signal's value for each candidate."""
         readers = self.encode_readers(shown.visitors.user_id, shown.visitors.history)
         reader, article = shown.visitors.of_row[shown.candidates.rows], shown.candidates.values
-        return {
-            name: pair_products(readers[name], reader, side, article)
-            if name in readers
-            else side.cpu().numpy()[article]
-            for name, side in self.articles.items()
-        }
+        personal = {name: pair_products(side, reader, self.articles[name], article) for name, side in readers.items()}
+        return personal | {name: values[article] for name, values in self.impersonal().items()}
+
+    def impersonal(self) -> Signals:
+        """For each article, the signals that need no reader."""
+        return {name: side.cpu().numpy() for name, side in self.articles.items() if side.ndim == 1}
 
     def pool_matrix(self, rows: np.ndarray) -> Tensor:
-        """These articles' weighted sides, joined so that one product gives the blend. The last column is their own."""
-        weighted = {name: self.blend.weights[name] * gather(side, rows) for name, side in self.articles.items()}
-        own = torch.stack([side for side in weighted.values() if side.ndim == 1]).sum(dim=0)
-        return torch.column_stack([*(weighted[name] for name in [*self.blend.models, "category"]), own])
+        """These articles' weighted sides of the personal signals, joined so that one product gives their sum."""
+        names, weights = [*self.blend.models, "category"], self.blend.list_weights
+        return torch.column_stack([weights[name] * gather(self.articles[name], rows) for name in names])
 
     def reader_matrix(self, user_ids: list[str], history: Ragged) -> Tensor:
-        """The other factor of that product."""
-        sides = list(self.encode_readers(user_ids, history).values())
-        return torch.column_stack([*sides, sides[0].new_ones(len(history))])
+        """The other factor of that product. It is zero for a reader with no history."""
+        sides = torch.column_stack(list(self.encode_readers(user_ids, history).values()))
+        return sides * tensor(history.lengths > 0, sides)[:, None]
 
 
-def weighted_sum(signals: dict[str, np.ndarray], weights: dict[str, float]) -> np.ndarray:
-    return np.sum([np.float32(weight) * signals[name] for name, weight in weights.items()], axis=0)
+def weighted_sum(signals: Signals, weights: dict[str, float]) -> np.ndarray:
+    """Blend those of the signals that have a weight."""
+    return np.sum([np.float32(weights[name]) * values for name, values in signals.items() if name in weights], axis=0)
 
 
 def _categories(category: pa.ChunkedArray) -> np.ndarray:

@@ -24,7 +24,7 @@ _BOTH_ORDERS = """
     )
 """
 
-# A score is a log-odds of a click, so exp(score), discounted by place as in nDCG, is the relevance of a place.
+# A score is a log-odds of a click, so exp(score), times the attention that a place gets, is the relevance of a place.
 _EACH_LIST = f"""
     WITH {_BOTH_ORDERS}, each_list AS (
         SELECT
@@ -40,7 +40,7 @@ _EACH_LIST = f"""
             avg((rank_before > $k)::INT) AS replaced_share,
             avg(epoch($midnight) - epoch(entered_at)) / 3600 AS age_hours,
             count(again) / count(*) AS overlap,
-            fsum(exp(least(score, 80)) / log2(rank + 1)) AS relevance
+            fsum(exp(least(score, 80)) * coalesce(($attention::DOUBLE[])[rank], 1 / log2(rank + 1))) AS relevance
         FROM both_orders
         JOIN (SELECT news_id, entered_at, tone FROM pool) USING (news_id)
         JOIN (SELECT user_id, round(mood * {_MOOD_STEPS})::INT AS mood_step FROM readers) USING (user_id)
@@ -166,6 +166,7 @@ def measure_diversity(workspace: Workspace, night: date) -> None:
             readers=lake.dataset("readers", [night]),
             yesterday=lake.dataset("recommendations", [night]),
             midnight=workspace.end_of(night),
+            attention=published.attention if published else [],
         )
         figures = [select(_MEANS, each_list=each_list), select(_EXPOSURE, **places)]
         lake.write("list_metrics", pa.concat_tables(figures), day)

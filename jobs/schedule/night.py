@@ -10,11 +10,13 @@ from pathlib import Path
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
 from evenfeed.jobs.data import logs
+from evenfeed.jobs.data.published import current_edition
 from evenfeed.jobs.data.results import RETRAINING, Published, Retraining, RetrainingEnded
 from evenfeed.jobs.ingest import landing
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.schedule.calendar import logged_days
+from evenfeed.jobs.schedule.refresh import catch_up_with
 from evenfeed.jobs.schedule.states import newest_due, retraining_outcome, state_of
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.store import Lake
@@ -37,7 +39,7 @@ def nights(workspace: Workspace, until: date | None = None) -> list[date]:
 
 def run_due(workspace: Workspace, until: date | None = None) -> Iterator[tuple[date, Path]]:
     """Run each night that has not run, oldest first, and yield it with its report."""
-    from evenfeed.jobs.publishing.job import EmptyPoolError
+    from evenfeed.jobs.publishing.planning import EmptyPoolError
 
     export.export(workspace)  # a takedown or a publication may have been cut short
     days = nights(workspace, until)
@@ -161,7 +163,10 @@ def publish(workspace: Workspace, day: date, again: bool = False) -> Published |
         if state_of(workspace, day).published and not again:
             export.export(workspace)
             return None
+        before = current_edition(workspace)
         published = score(workspace, day)
+        catch_up_with(workspace, before.refreshed_at if before else None)
+        export.export(workspace)
         outcome = retraining_outcome(workspace.lake, day, published.champion)
         _record_retraining(workspace.lake, day, outcome)
     if outcome != "finished":

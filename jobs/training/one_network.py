@@ -14,6 +14,7 @@ from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import titles
 from evenfeed.jobs.data.arrays import Catalogue, Impressions, Visitors, lengths, numbers
 from evenfeed.jobs.evaluation import measure
+from evenfeed.jobs.ranking import balancing, examination
 from evenfeed.jobs.training.split import USABLE, Split, between, sources
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import ANONYMOUS
@@ -107,8 +108,14 @@ def fit_network(
     held_out = Impressions.of(later, articles, settings.samples.history)
     to_rank = slates(workspace, model, held_out)
 
+    # Early stopping needs some figure, so it takes the best estimate of the positions' effect, however rough.
+    examined = replace(examination.stored(lake, parts.days[-1]), separable=True)
+
     def holdout_auc() -> float | None:
-        return float(measure.figures(held_out, network.score(to_rank).values)["auc"].mean()) if len(held_out) else None
+        if not len(held_out):
+            return None
+        found = measure.corrected(held_out, balancing.by_score(held_out, network.score(to_rank).values), examined)
+        return float(np.average(found["auc"], weights=found[measure.WEIGHT]))
 
     # The champion has already met most of these histories.
     passes = -(-config.pretraining_epochs // 3) if parent else config.pretraining_epochs

@@ -13,6 +13,8 @@ from evenfeed.jobs.data.results import SAMPLES, Sampled
 from evenfeed.jobs.ingest.merge import histories
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.quality.untrusted_reads import rebuild_histories
+from evenfeed.jobs.ranking import examination
+from evenfeed.jobs.ranking.examination import LAST_POSITION, Examination
 from evenfeed.jobs.runtime import progress, spark
 from evenfeed.jobs.training import view_samples
 from evenfeed.sql.engine import select
@@ -25,10 +27,11 @@ _COUNTS = """
 """
 
 
-def draw(impressions: DataFrame, settings: Samples, seed: int) -> DataFrame:
+def draw(impressions: DataFrame, settings: Samples, seed: int, examined: Examination | None = None) -> DataFrame:
     """Draw K negatives for each click, in an order hashed from the seed and the row, so partitioning cannot matter.
 
-    They repeat only when the impression has fewer than K.
+    They repeat only when the impression has fewer than K. But where it has positions, each is drawn on its own, in
+    proportion to how much its position is looked at. Then being near the top is as likely of a negative as of a click.
     """
     clicks = impressions.select(
         "impression_key",
@@ -36,6 +39,10 @@ def draw(impressions: DataFrame, settings: Samples, seed: int) -> DataFrame:
         "time",
         spark.latest(F.col("history"), settings.history).alias("history"),
         F.array_except("candidates", "clicks").alias("passed_over"),
+        F.filter(
+            F.arrays_zip("candidates", "positions"), lambda one: ~F.array_contains("clicks", one["candidates"])
+        ).alias("placed"),
+        F.col("positions").isNotNull().alias("has_positions"),
         F.explode("clicks").alias("clicked"),
     ).where(F.size("passed_over") > 0)
     salt = F.xxhash64(F.lit(seed), "impression_key", "clicked")
@@ -47,13 +54,28 @@ def draw(impressions: DataFrame, settings: Samples, seed: int) -> DataFrame:
         "shuffled", F.slice(F.sort_array(F.transform("passed_over", keyed)), 1, settings.negatives)["news_id"]
     )
     repeated = F.flatten(F.array_repeat("shuffled", F.ceil(settings.negatives / F.size("shuffled")).cast("int")))
+    weights = F.lit((examined or Examination()).weights.tolist())
+
+    def by_position(draw: int) -> Column:
+        """Pick the negative that wins a race, in which each one's time is exponential, at the rate of its weight."""
+
+        def timed(one: Column) -> Column:
+            even = (F.pmod(F.xxhash64("salt", F.lit(draw), one["candidates"]), F.lit(2**30)) + 0.5) / 2**30
+            rate = F.element_at(weights, F.least(F.greatest(one["positions"], F.lit(1)), F.lit(LAST_POSITION)))
+            return F.struct((-F.log(even) / rate).alias("time"), one["candidates"].alias("news_id"))
+
+        return F.array_min(F.transform("placed", timed))["news_id"]
+
+    looked_at = F.array(*map(by_position, range(settings.negatives)))
     return shuffled.select(
         "impression_key",
         "user_id",
         "time",
         "history",
         "clicked",
-        F.slice(repeated, 1, settings.negatives).alias("negatives"),
+        F.when(F.col("has_positions"), looked_at)
+        .otherwise(F.slice(repeated, 1, settings.negatives))
+        .alias("negatives"),
     )
 
 
@@ -78,8 +100,8 @@ def _renew(workspace: Workspace, day: date) -> Sampled:
 
 
 def _write(workspace: Workspace, day: date) -> Sampled:
-    settings = workspace.settings
+    settings, examined = workspace.settings, examination.measure(workspace, day)
     with progress.working(f"Drawing the samples of {day}"):
-        drawn = draw(spark.read(workspace, "impressions", [day]), settings.samples, settings.seed)
+        drawn = draw(spark.read(workspace, "impressions", [day]), settings.samples, settings.seed, examined)
         spark.publish(workspace, "samples", drawn, day)
     return Sampled(**select(_COUNTS, impressions=workspace.lake.dataset("impressions", [day])).to_pylist()[0])

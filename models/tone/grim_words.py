@@ -3,6 +3,7 @@
 A false alarm keeps an article from moving up and darkens its tone a little. A miss is worse, so the list errs that way.
 """
 
+import functools
 import re
 
 _WORDS = r"""
@@ -46,6 +47,7 @@ _GRIM = _any_of(_WORDS)
 _IGNORED_IN_ENGLISH, _IGNORED_ELSEWHERE = _any_of(_HARMLESS), _any_of(f"{_HARMLESS} {_FALSE_FRIENDS}")
 
 
+@functools.lru_cache(maxsize=500_000)  # a night asks about each title several times
 def has_grim_word(title: str, english: bool = True) -> bool:
     ignored = _IGNORED_IN_ENGLISH if english else _IGNORED_ELSEWHERE
     return bool(_GRIM.search(title) and _GRIM.search(ignored.sub("_", title)))

@@ -55,8 +55,8 @@ def store_articles(db: Database, ledger: Ledger, news: ds.Dataset, score: Scorer
     stored, allowed = db.lake.dataset("article_revisions"), quality.max_unscored_share
     return [
         f"{row['unscored']} of the {row['titles']} new titles in {tables[row['delivery']].source} are not in English, "
-        "so they have no sentiment, and the quality gate may block their days. Use a multilingual train.title_encoder, "
-        "or add a column `sentiment` with scores from -1 to 1. "
-        "If they are English, add --set input.language=en. Then ingest the file with --replace."
+        "so they have no sentiment. They get a tone only from a multilingual train.title_encoder, and without one "
+        "the quality gate may block their days. To score them yourself, add a column `sentiment` from -1 to 1, or if "
+        "they are English, add --set input.language=en. Then ingest the file with --replace."
         for row in db.select(_UNSCORED, revisions=stored, ids=list(tables), allowed=allowed).to_pylist()
     ]

@@ -1,0 +1,113 @@
+"""What each reader was offered at any time, and which logged impressions showed such a list of ours."""
+
+from datetime import date, datetime
+
+import pyarrow as pa
+
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.data.results import ATTRIBUTE, SCORE, Attributed, Published
+from evenfeed.lake.schemas import DATE, FALLBACK_KEY, TIME
+from evenfeed.sql.engine import select, select_by_reader
+
+_AS_OFFERS = """
+    SELECT time, user_id, min(model_version) AS model_version,
+        list(news_id ORDER BY rank) FILTER (rank <= k) AS items,
+        coalesce(list(news_id ORDER BY rank) FILTER (rank > k AND rank <= length), []) AS spares,
+        list(news_id ORDER BY rank_before) FILTER (rank_before <= k) AS unbalanced,
+        list(coalesce(rank_planned, rank_before) ORDER BY rank) FILTER (rank <= k) AS rank_planned,
+        list(probability ORDER BY rank) FILTER (rank <= k) AS probability
+    FROM places GROUP BY ALL
+"""
+# The fallback list is in no reader's share of the tables, so it comes apart from them.
+_OFFERED = f"""
+    WITH places AS (
+        FROM (FROM recommendations UNION ALL FROM spares) SEMI JOIN visits USING (user_id) JOIN nights USING (day)
+    ), personal AS (
+        ({_AS_OFFERS}) UNION ALL BY NAME
+        SELECT * REPLACE (coalesce(unbalanced, items) AS unbalanced) FROM offers SEMI JOIN visits USING (user_id)
+    ), numbered AS (
+        SELECT *, row_number() OVER (ORDER BY time) AS number FROM fallbacks
+    ), tried AS (
+        SELECT visits.*, number - unnest(range($back)) AS number, unnest(range($back)) AS back
+        FROM visits ASOF JOIN (SELECT time, number FROM numbered) USING (time)
+    ), offered AS (
+        SELECT tried.*, personal.items IS NOT NULL AS has_list, coalesce(personal.items, numbered.items) AS items,
+            coalesce(personal.spares, numbered.spares) AS spares, rank_planned,
+            coalesce(unbalanced, numbered.items) AS unbalanced
+        FROM tried JOIN numbered USING (number)
+        LEFT JOIN personal ON personal.user_id = tried.user_id AND personal.time = numbered.time
+    )
+"""
+_FALLBACKS = f"""
+    WITH refreshed AS (SELECT time, items, spares FROM offers WHERE user_id = '{FALLBACK_KEY}')
+    SELECT time, list(news_id ORDER BY fallback_rank) FILTER (fallback_rank <= k) AS items,
+        coalesce(list(news_id ORDER BY fallback_rank) FILTER (fallback_rank > k), []) AS spares
+    FROM pool JOIN nights ON nights.day = pool.day + 1 ANTI JOIN refreshed USING (time)
+    WHERE fallback_rank <= length GROUP BY time
+    UNION ALL FROM refreshed
+"""
+# A site may drop a few articles, add one of its own, or be slow to pick up the lists. A log with no positions may
+# have lost the order. A list of ours has the same articles as another only by a rare chance.
+_LATE_BY = 3
+_OURS = f"""{_OFFERED}, compared AS (
+        SELECT *, items || spares AS whole, list_filter(candidates, lambda id: list_contains(whole, id)) AS shared
+        FROM offered
+    ), matches AS (
+        SELECT *, shared = list_filter(whole, lambda id: list_contains(shared, id)) AS in_order,
+            len(list_intersect(candidates, items)) AS from_items
+        FROM compared WHERE len(shared) >= greatest(3, 0.8 * len(candidates))
+    )
+    SELECT impression_key, user_id,
+        [coalesce(rank_planned[list_position(whole, id)], list_position(whole, id)) FOR id IN candidates]
+            AS rank_planned
+    FROM matches
+    WHERE in_order AND (candidates[1] = whole[1] OR from_items >= 0.5 * len(items))
+        OR positions IS NULL AND len(items) >= 5 AND from_items = len(items)
+    QUALIFY 1 = row_number() OVER (PARTITION BY impression_key ORDER BY NOT in_order, back)
+    ORDER BY impression_key
+"""
+
+
+def of_places(rows: pa.Table, moment: datetime, lists: Published) -> pa.Table:
+    """Turn rows like those of `recommendations` and `spares` into rows of `offers`."""
+    query = f"""
+        WITH places AS (SELECT *, $moment AS time, $k AS k, $length AS length FROM rows)
+        SELECT * REPLACE (nullif(unbalanced, items) AS unbalanced) FROM ({_AS_OFFERS}) ORDER BY user_id
+    """
+    return select(query, rows=rows, moment=moment, k=lists.k, length=lists.k + lists.spares)
+
+
+def offered(workspace: Workspace, day: date, visits: pa.Table) -> pa.Table:
+    """Add the `items` and `unbalanced` of the list in force to rows of `user_id` and `time`. Some may have had none."""
+    return _select(workspace, day, f"{_OFFERED} FROM offered", visits, back=1)
+
+
+def attribute(workspace: Workspace, day: date) -> int:
+    """Write the day's `own_impressions`, and return how many there are."""
+    lake = workspace.lake
+
+    def work() -> Attributed:
+        columns = ["impression_key", "user_id", "time", "candidates", "positions"]
+        found = _select(workspace, day, _OURS, lake.read("impressions", [day], columns), back=_LATE_BY)
+        lake.write("own_impressions", found, day)
+        return Attributed(len(found))
+
+    if not lake.paths("impressions", [day]) and not lake.paths("own_impressions", [day]):
+        return 0
+    # Lists that are published again later are not those that were shown, so they change nothing here.
+    inputs = {"logs": lake.stamp("impressions", [day]), "lists": bool(lake.paths("recommendations", [day]))}
+    return ATTRIBUTE.run(lake, day, work, inputs=inputs, outputs=[("own_impressions", day)]).impressions
+
+
+def _select(workspace: Workspace, day: date, query: str, visits: pa.Table, back: int) -> pa.Table:
+    lake, days = workspace.lake, [day - ONE_DAY, day]
+    rows = [
+        {"day": one, "time": workspace.end_of(one - ONE_DAY), "k": lists.k, "length": lists.k + lists.spares}
+        for one in days
+        if (lists := SCORE.result(lake, one - ONE_DAY))
+    ]
+    nights = pa.Table.from_pylist(rows, pa.schema({"day": DATE, "time": TIME, "k": pa.int64(), "length": pa.int64()}))
+    tables = {name: lake.dataset(name, days) for name in ("recommendations", "spares", "offers")}
+    pools = lake.dataset("pool", [one - ONE_DAY for one in days])
+    fallbacks = select(_FALLBACKS, offers=tables["offers"], pool=pools, nights=nights)
+    return select_by_reader(query, len(visits), **tables, visits=visits, nights=nights, fallbacks=fallbacks, back=back)

@@ -1,0 +1,122 @@
+"""Publishing the lists again as of a moment between two nights, with the last night's champion."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import asdict
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot
+from evenfeed.jobs.data import offers
+from evenfeed.jobs.data.published import Edition
+from evenfeed.jobs.data.results import SCORE, Published
+from evenfeed.jobs.publishing import planning, takedown, workers
+from evenfeed.jobs.publishing.list_checks import check_lists
+from evenfeed.jobs.ranking import curves, pool, pool_choice, reader_states
+from evenfeed.jobs.ranking.lists import Lists
+from evenfeed.jobs.runtime import progress
+from evenfeed.lake.draft import drafting
+from evenfeed.lake.schemas import ANONYMOUS, TABLES
+from evenfeed.lake.store import write_part
+from evenfeed.sql.engine import select
+
+log = logging.getLogger(__name__)
+
+_READERS_A_BLOCK = 20_000
+
+# One of MIND's lines carries a history of its own. The night's history ends at its midnight.
+_CHANGED = f"""
+    WITH seen AS (
+        SELECT user_id,
+            arg_max(history, (time, impression_key)) FILTER (line IS NOT NULL AND len(history) > 0) AS carried
+        FROM (FROM impressions UNION ALL BY NAME FROM reads)
+        WHERE time < $moment AND NOT starts_with(user_id, '{ANONYMOUS}') GROUP BY user_id
+    )
+    SELECT user_id, $moment AS moment, if(history IS NULL, NULL, $midnight) AS since, read,
+        CASE WHEN history IS NULL OR NOT list_has_all(read, coalesce(carried, [])) THEN carried ELSE history END
+            AS history
+    FROM seen LEFT JOIN readers USING (user_id)
+"""
+
+
+@on_snapshot
+def publish(workspace: Workspace, night: date, moment: datetime, read: dict[str, Any]) -> Published:
+    """Rank every reader as of the moment, and make those lists the current ones. The export is left to the caller.
+
+    `read` has the columns of `refreshes` that say what the lists were made from.
+    """
+    lake, settings, day = workspace.lake, workspace.settings, workspace.day_of(moment)
+    since = [night + ONE_DAY * (number + 1) for number in range((day - night).days)]
+    for one in since[-settings.lists.popularity_days - 1 :]:
+        offers.attribute(workspace, one)
+    with lake.scratch() as scratch, progress.working(f"Ranking the lists as of {moment:%Y-%m-%d %H:%M} UTC"):
+        folders = {name: scratch / name for name in ("refreshed_lists", "offers")}
+        for folder in folders.values():
+            folder.mkdir()
+        changed = _changed_readers(workspace, night, since, moment)
+        readers = _all_readers(lake.dataset("readers", [night]), changed, scratch / "readers")
+        # The night's strength is near the right one, so a short curve finds it.
+        usual = (nightly.strength if (nightly := SCORE.result(lake, night)) else 0) or curves.STRENGTHS[4]
+        articles = pool_choice.articles_of(workspace, day, day, day)
+        found = planning.plan(
+            workspace, moment, workspace.registry.champion(night), articles, readers, [0, usual, 4 * usual]
+        )
+        published, recent = found.published, found.lists.pool
+        for places in _checked_places(workspace, found.lists, readers):
+            write_part("refreshed_lists", places, folders["refreshed_lists"])
+            write_part("offers", offers.of_places(places, moment, published), folders["offers"])
+        fallback = pool.fallback_list(recent, published.k + published.spares)
+        write_part("offers", offers.of_places(fallback, moment, published), folders["offers"])
+        cost = next((point["ndcg_loss"] for point in found.curve if point["chosen"]), 0.0)
+        row = asdict(published) | {"time": moment, "night": night, "relevance_loss": cost} | read
+
+        with lake.lock("export"), drafting(lake.live) as draft:
+            draft.write("refreshed_pool", recent)
+            draft.write("refreshed_readers", workers.with_mood(changed, found.lists.policy.articles))
+            draft.publish("refreshed_lists", folders["refreshed_lists"])
+            if draft.dataset("offers", [day]).count_rows(filter=ds.field("time") == moment):
+                draft.amend("offers", day, lambda rows: rows.filter(pc.not_equal(rows["time"], moment)))
+            draft.append("offers", folders["offers"], day)
+            takedown.withdraw(
+                draft, Edition(night, published.champion, published.k, published.spares, moment), settings
+            )
+            draft.update("refreshes", lambda rows: [*rows, row | {"published_at": datetime.now(UTC)}])
+    return published
+
+
+def _changed_readers(workspace: Workspace, night: date, days: list[date], moment: datetime) -> pa.Table:
+    """Give rows of `readers` for those who have come since the night. The others stand as the night left them."""
+    lake = workspace.lake
+    logs = {name: lake.dataset(name, days) for name in ("impressions", "reads")}
+    states = select(
+        _CHANGED, **logs, readers=lake.dataset("readers", [night]), moment=moment, midnight=workspace.end_of(night)
+    )
+    found, schema = reader_states.as_of(workspace, workspace.day_of(moment), states), TABLES["readers"].full_schema
+    columns = {name: found[name] if name in found.column_names else pa.nulls(len(found)) for name in schema.names}
+    return pa.table(columns).cast(schema).sort_by("user_id")
+
+
+def _all_readers(nightly: ds.Dataset, changed: pa.Table, path: Path) -> ds.Dataset:
+    """Write the night's readers, with the changed ones in their place, as one file that is quick to read again."""
+    others = ~ds.field("user_id").isin(changed["user_id"].combine_chunks())
+    with pa.ipc.new_file(path, changed.schema) as file:
+        file.write_table(changed, _READERS_A_BLOCK)
+        for batch in nightly.to_batches(filter=others, batch_size=_READERS_A_BLOCK):
+            file.write_batch(batch)
+    return ds.dataset(path, format="ipc")
+
+
+def _checked_places(workspace: Workspace, lists: Lists, readers: ds.Dataset) -> Iterator[pa.Table]:
+    """Yield the places of a block of readers at a time. The first block's lists are checked as a night's are."""
+    k, caps = workspace.settings.lists.k, pool.caps(workspace.settings)
+    for number, block in enumerate(filter(len, readers.to_batches(batch_size=_READERS_A_BLOCK))):
+        places = pa.concat_tables(lists.rank([block]))
+        if not number:
+            listed = ds.dataset(places.filter(ds.field("rank") <= k))
+            check_lists(listed, ds.dataset(block), lists.pool, lists.policy.articles.table, caps, k)
+        yield places

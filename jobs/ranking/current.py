@@ -1,0 +1,84 @@
+"""The signals that change by the hour, for the articles of one catalogue."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from evenfeed.jobs.data.arrays import MISSING, Catalogue, Strings, numbers, seconds
+from evenfeed.jobs.ranking.activity import Activity
+from evenfeed.jobs.ranking.relevance import Signals
+from evenfeed.models.demand import Demand
+from evenfeed.models.ragged import Ragged
+
+_JUST_OUT_HOURS = 3
+
+
+@dataclass(frozen=True)
+class Current:
+    """Demand as of a moment."""
+
+    moment: datetime
+    ids: pa.Array
+    demand: Demand
+
+    @classmethod
+    def of(cls, activity: Activity, moment: datetime) -> "Current":
+        return cls(moment, activity.ids, activity.at(moment))
+
+    def entries(self, news_ids: Strings) -> np.ndarray:
+        """Find these articles in the arrays of `demand`."""
+        return numbers(pc.index_in(news_ids, self.ids).fill_null(0)).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class CurrentArticles:
+    """Each array has an entry for each row of the catalogue."""
+
+    current: Current
+    catalogue: Catalogue
+
+    @cached_property
+    def entries(self) -> np.ndarray:
+        return self.current.entries(self.catalogue.table["news_id"])
+
+    @cached_property
+    def age_hours(self) -> np.ndarray:
+        """Since publication, or else the first showing or read. One that nobody has met yet is new."""
+        table = self.catalogue.table
+        met = np.fmin(seconds(table["first_seen_at"]), self.current.demand.first_read[self.entries])
+        since = np.where(numbers(table["published_at"].is_valid()), seconds(table["published_at"]), met)
+        return np.nan_to_num((self.current.moment.timestamp() - since) / 3600).clip(min=0)
+
+    @cached_property
+    def signals(self) -> Signals:
+        """Those that need no reader."""
+        counted = {name: values[self.entries] for name, values in self.current.demand.signals.items()}
+        aged = {"freshness": -np.log1p(self.age_hours / 24), "just_out": np.exp2(-self.age_hours / _JUST_OUT_HOURS)}
+        return {name: values.astype(np.float32) for name, values in (counted | aged).items()}
+
+    def most_read(self, trusted: bool = False) -> np.ndarray:
+        """Score by reads with a half-life of an hour, on the scale of a log-odds."""
+        counts = self.current.demand.trusted_most_read if trusted else self.current.demand.most_read
+        return np.log(counts[self.entries] + 1e-300).astype(np.float32)
+
+    def co_read(self, history: Ragged) -> sparse.csr_array:
+        """Compute the signal for [readers, entries of demand]."""
+        return self.current.demand.co_read(history.with_values(self.entries[history.values]))
+
+
+def passed_over(passed: Ragged, articles: int) -> sparse.csr_array:
+    """Compute the signal for [readers, articles]: minus the log of one plus the times that it was shown to them."""
+    counts = sparse.csr_array(
+        (np.ones(len(passed.values), np.float32), (passed.rows, passed.values)), (len(passed), articles)
+    )
+    return -counts.log1p()
+
+
+def pairs(matrix: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Read some entries of such a signal. It is 0 for an id with no article."""
+    return (matrix[rows, columns] * (columns != MISSING)).astype(np.float32) if len(rows) else np.zeros(0, np.float32)

@@ -1,0 +1,157 @@
+"""Choosing each reader's list from a pool: score, shortlist, vary a little at random, and balance."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from torch import Tensor
+
+from evenfeed.jobs.data.arrays import Strings, hashes, mix, numbers
+from evenfeed.jobs.ranking import balancing, current, curves
+from evenfeed.jobs.ranking.policy import Policy
+from evenfeed.lake.schemas import FALLBACK
+from evenfeed.models import balance
+from evenfeed.models.exploration import Explored, explore
+from evenfeed.models.kernels.precision import product
+from evenfeed.models.ragged import Ragged
+
+# A block of readers has at most this many scores, whatever the size of the pool.
+_BLOCK_SCORES = 4_000_000
+# An article is tried out on readers while it is this young, and its signals rest on fewer clicks than this.
+_NEW_HOURS, _NEW_CLICKS = 12, 3
+
+
+@dataclass(frozen=True)
+class _Block:
+    user_id: pa.Array
+    personal: np.ndarray
+    mood: Tensor
+    by_relevance: balance.Shortlists
+    explored: Explored
+
+
+@dataclass(frozen=True)
+class Lists:
+    """The policy's articles need their `story`, and readers need `user_id`, `history`, `read` and `passed`."""
+
+    policy: Policy
+    pool: pa.Table
+    """As `pool.of` gives it."""
+
+    def rank(self, readers: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+        """Give the readers their places, as in `recommendations`, with the spares after each list.
+
+        An article that balancing pushed out of the list is kept too, however far it fell.
+        """
+        policy, lists = self.policy, self.policy.settings.lists
+        for block in self._blocks(readers):
+            found = block.explored.lists
+            order = balance.balance(found, self._traits, block.mood, policy.rules(policy.strength)).numpy()
+            kept = (np.arange(order.shape[1]) < lists.k + lists.spares) | (order < lists.k)
+            reader, rank = np.nonzero(kept & (found.scores.numpy() != -np.inf))
+            before = order[reader, rank]
+            column = found.columns.numpy()[reader, before]
+            columns = {
+                "user_id": block.user_id.take(reader),
+                "rank": rank + 1,
+                "rank_before": before + 1,
+                "news_id": self.pool["news_id"].take(column),
+                "score": (found.scores.numpy()[reader, before] if policy.blend else self._own[column]).astype(float),
+                "sentiment": self.pool["sentiment"].take(column),
+                "model_version": pa.array([FALLBACK, policy.version]).take(block.personal[reader].astype(np.int8)),
+                "rank_planned": block.explored.planned[reader, before] + 1,
+                "probability": block.explored.probability[reader, before],
+            }
+            yield pa.table(columns)
+
+    def costs(
+        self, readers: pa.Table, count: int, strengths: Sequence[float] = curves.STRENGTHS
+    ) -> tuple[curves.Curve, float]:
+        """Measure what balancing costs, and what exploring does, on these readers: a random sample of `count`."""
+        policy, settings = self.policy, self.policy.settings
+        if not policy.blend or not len(readers):
+            return [], 0.0
+        blocks, rules = list(self._blocks(readers.combine_chunks().to_batches())), policy.rules(0.0)
+        explored = _joined([one.explored.lists for one in blocks])
+        history = policy.articles.histories(readers["history"], settings.samples.history)
+        moods = torch.cat([one.mood for one in blocks]), policy.articles.sentiment_mood(history)
+        sample = curves.Sample(explored, self._traits, moods[0], len(readers) / count, moods[1], self.pool)
+        best = _joined([one.by_relevance for one in blocks]).scores
+        with_it, without = (
+            (one - best[:, :1]).exp() @ rules.attention(best.shape[1]) for one in (explored.scores, best)
+        )
+        exploring = float((1 - with_it / without).nan_to_num().mean())
+        return curves.measure(sample, rules, settings.balance.budget, strengths), round(exploring, 6)
+
+    def places(self, ids: Strings) -> Ragged:
+        """Find where these lists' articles, or their twins by title, stand in the pool. Others are dropped."""
+        found = self.policy.articles.lists(ids)
+        return found.with_values(self._place[found.values]).keep(self._place[found.values] >= 0)
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """Of the pool's articles in the policy's catalogue."""
+        return self.policy.articles.rows(self.pool["news_id"])
+
+    @cached_property
+    def _place(self) -> np.ndarray:
+        story = self.policy.articles.table["story"]
+        return numbers(pc.index_in(story, story.take(self.rows)).fill_null(-1))
+
+    @cached_property
+    def _own(self) -> np.ndarray:
+        return numbers(self.pool["score"]).astype(np.float32)
+
+    @cached_property
+    def _traits(self) -> balance.Traits:
+        return balancing.traits(self.policy.settings, self.policy.articles.table.take(self.rows))
+
+    def _blocks(self, readers: Iterable[pa.RecordBatch]) -> Iterator[_Block]:
+        policy, lists, now = self.policy, self.policy.settings.lists, self.policy.now
+        may_rise = ~numbers(policy.articles.table["grim"].take(self.rows))
+        unproven = policy.current.demand.evidence[now.entries[self.rows]] < _NEW_CLICKS
+        uncapped = self._traits.category.numpy() < 0
+        new = np.flatnonzero(may_rise & unproven & uncapped & (now.age_hours[self.rows] < _NEW_HOURS))
+        salt = int(policy.moment.timestamp()) + (policy.settings.seed << 32)
+        for batch in filter(len, readers):
+            history = policy.articles.histories(batch["history"], policy.settings.samples.history)
+            personal = (history.lengths > 0) & (policy.blend is not None)
+            mood = torch.from_numpy(policy.articles.mood(history) * personal).float()
+            draws = mix(hashes(batch["user_id"]), salt).view(np.uint32).reshape(-1, 2) / 2**32
+            for rows, scores in self._scores(batch, history):
+                best = balance.shortlist(scores, self._traits, policy.rules(0.0), lists.k + lists.spares)
+                share = lists.exploration * personal[rows]
+                explored = explore(best, scores.numpy(), may_rise, new, lists.k, share, draws[rows])
+                yield _Block(batch["user_id"].take(rows), personal[rows], mood[rows], best, explored)
+
+    def _scores(self, batch: pa.RecordBatch, history: Ragged) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Yield blocks of the batch's rows with their scores, which are minus infinity for what was read."""
+        policy, encoded, read = self.policy, self.policy.encoded, self.places(batch["read"])
+        size = max(_BLOCK_SCORES // len(self.pool), 1)
+        if encoded:
+            # Readers are encoded together, since those with histories of one length share their steps.
+            readers, articles = (
+                encoded.reader_matrix(batch["user_id"].to_pylist(), history),
+                encoded.pool_matrix(self.rows),
+            )
+            passed, weights = self.places(batch["passed"]), encoded.blend.list_weights
+        for rows in np.split(np.arange(len(batch)), range(size, len(batch), size)):
+            if encoded:
+                scores = product(readers[rows], articles).cpu().add_(torch.from_numpy(self._own))
+                co_read = policy.now.co_read(history.take(rows))[:, policy.now.entries[self.rows]]
+                passes = current.passed_over(passed.take(rows), len(self.pool))
+                extra = (weights.get("co_read", 0) * co_read + weights.get("passed_over", 0) * passes).tocoo()
+                scores.numpy()[extra.row, extra.col] += extra.data
+            else:  # the pool's own order, in which no two are equal
+                scores = -torch.arange(float(len(self.pool))).repeat(len(rows), 1)
+            seen = read.take(rows)
+            scores.numpy()[seen.rows, seen.values] = -np.inf
+            yield rows, scores
+
+
+def _joined(parts: list[balance.Shortlists]) -> balance.Shortlists:
+    return balance.Shortlists(torch.cat([one.columns for one in parts]), torch.cat([one.scores for one in parts]))
