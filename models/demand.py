@@ -5,6 +5,7 @@ With a half-life h, an event at time t counts 2^(-(moment - t) / h), and one at 
     reads_<h>  log(reads + 0.2), of the reads that our own lists did not cause
     rate_<h>   log((clicks + 2) / (expected + 2)), on any list. Each click is expected to fall on its impression's
                candidates in proportion to how much their positions are looked at
+    promoted   log(expected + 0.05) over the last half hour or so, on lists other than ours
     co_read    log(1 + Σ over a reader's last reads r of weight(r) · P(article follows r) / P(article))
 
 Anyone can make up readers with no past. For one article, their reads count up to three times as many as the usual
@@ -21,6 +22,7 @@ from evenfeed.models.ragged import Ragged
 
 _HOUR = 3600
 _READS_HOURS, _RATE_HOURS, _CO_READ_HOURS = (1, 6, 48), (3, 24), 6
+_PROMOTED_HOURS, _NOT_PROMOTED = 0.5, 0.05
 _NO_READS, _PRIOR_CLICKS, _PRIOR_FOLLOWERS = 0.2, 2.0, 5.0
 # Of a reader's last reads, the latest first. A read is also said to follow each of this many before it.
 _LAST_READS = np.array([1.0, 0.4, 0.2])
@@ -59,6 +61,7 @@ class Clicks:
     time: np.ndarray
     article: np.ndarray
     known: np.ndarray
+    ours: np.ndarray
     clicks: np.ndarray
     expected: np.ndarray
 
@@ -103,11 +106,14 @@ def demand(reads: Reads, clicks: Clicks, articles: int, moment: float) -> Demand
 
     uncaused = {hours: count(hours, before & ~reads.ours) for hours in _READS_HOURS}
     signals = {f"reads_{hours}h": np.log(limited + _NO_READS) for hours, (_, limited) in uncaused.items()}
+
+    def total(values: np.ndarray, hours: float) -> np.ndarray:
+        counted = (clicks.time <= moment) * (clicks.known | ~judged)
+        return np.bincount(clicks.article, values * counted * decayed(clicks.time, hours), articles)
+
+    signals["promoted"] = np.log(total(clicks.expected * ~clicks.ours, _PROMOTED_HOURS) + _NOT_PROMOTED)
     for hours in _RATE_HOURS:
-        weight = decayed(clicks.time, hours) * (clicks.time <= moment) * (clicks.known | ~judged)
-        seen, expected = (
-            np.bincount(clicks.article, weight * one, articles) for one in (clicks.clicks, clicks.expected)
-        )
+        seen, expected = total(clicks.clicks, hours), total(clicks.expected, hours)
         signals[f"rate_{hours}h"] = np.log((seen + _PRIOR_CLICKS) / (expected + _PRIOR_CLICKS))
 
     full, lately = uncaused[_CO_READ_HOURS]
@@ -125,6 +131,6 @@ def demand(reads: Reads, clicks: Clicks, articles: int, moment: float) -> Demand
 
 def _limited(new: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Limit the reads of readers with no past. The usual proportion is the median among the most read articles."""
-    typical = np.argsort(-known, kind="stable")[: min(_TYPICAL_ARTICLES, np.count_nonzero(known))]
+    typical = np.argsort(-known, kind="stable")[: min(_TYPICAL_ARTICLES, np.count_nonzero(known > 1e-100))]
     usual = np.median(new[typical] / known[typical]) if len(typical) else 0.0
     return np.minimum(new, 3 * (usual + 0.2) * (known + min(0.3, known.max() / 10)))

@@ -17,17 +17,18 @@ Weights = dict[str, float]
 
 # A signal starts at these weights, among logged candidates and in a list.
 _DEFAULTS = {
-    "click_rate": (0.3, 0.2),
-    "rate_3h": (0.3, 0.3),
-    "rate_24h": (0.3, 0.3),
+    "click_rate": (0.3, 0.1),
+    "rate_3h": (0.4, 0.3),
+    "rate_24h": (0.4, 0.3),
+    "promoted": (0.0, 0.5),
     "reads_1h": (0.0, 0.4),
     "reads_6h": (0.0, 0.4),
     "reads_48h": (0.0, 0.1),
     "freshness": (0.0, 0.5),
-    "just_out": (0.0, 0.5),
-    "co_read": (0.0, 0.5),
-    "category": (0.0, 0.5),
-    "click_appeal": (0.5, 0.3),
+    "just_out": (0.0, 1.0),
+    "co_read": (0.0, 0.3),
+    "category": (0.0, 1.0),
+    "click_appeal": (0.5, 0.1),
     "history_appeal": (0.5, 0.3),
 }
 _PASSED_OVER = 0.7

@@ -61,16 +61,16 @@ _READS = f"""
 """
 _CLICKS = f"""
     WITH pages AS (
-        SELECT (epoch(reads.time)::BIGINT // {_SLOT_SECONDS} + 1) * {_SLOT_SECONDS} AS slot, known, news_id AS chosen,
-            candidates, {LOOKS.format("places")} AS weights
+        SELECT (epoch(reads.time)::BIGINT // {_SLOT_SECONDS} + 1) * {_SLOT_SECONDS} AS slot, known, ours,
+            news_id AS chosen, candidates, {LOOKS.format("places")} AS weights
         FROM reads JOIN (SELECT impression_key, candidates, {POSITIONS} AS places FROM {WITH_OURS})
         USING (impression_key)
     ), shown AS (
-        SELECT slot, known, chosen, unnest(candidates) AS news_id,
+        SELECT slot, known, ours, chosen, unnest(candidates) AS news_id,
             coalesce(unnest(weights) / list_sum(weights), 1 / len(candidates)) AS chance
         FROM pages
     )
-    SELECT slot, news_id, known, count_if(news_id = chosen)::DOUBLE AS clicks, round(sum(chance), 6) AS expected
+    SELECT slot, news_id, known, ours, count_if(news_id = chosen)::DOUBLE AS clicks, round(sum(chance), 6) AS expected
     FROM shown GROUP BY ALL ORDER BY ALL
 """
 
@@ -118,7 +118,7 @@ class Activity:
             Clicks(
                 numbers(clicks["slot"]),
                 article(clicks),
-                *(numbers(clicks[one]) for one in ("known", "clicks", "expected")),
+                *(numbers(clicks[one]) for one in ("known", "ours", "clicks", "expected")),
             ),
         )
 

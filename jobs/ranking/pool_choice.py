@@ -20,6 +20,8 @@ from evenfeed.sql.engine import select
 
 # An article with no `published_at` is current, whatever its age, while this many readers have lately come to it.
 _BEING_READ = 2
+# One that the site has shown needs only a reader in the last twelve hours.
+_STILL_READ = 0.25
 
 _ALLOWED = f"""
     SELECT *, {TITLE_KEY} AS story, title <> '' AND NOT {blocks.IS_BLOCKED} AS allowed FROM articles ORDER BY news_id
@@ -81,9 +83,10 @@ def choose(policy: Policy, midnight: datetime) -> pa.Table:
     """Take the recent articles that may be listed, one for each title, and the best for a new reader first."""
     table, now, demand = policy.articles.table, policy.now, policy.current.demand
     undated, moment = numbers(table["published_at"].is_null()), policy.moment.timestamp()
-    being_read = undated & (demand.lately[now.entries] >= _BEING_READ)
+    shown = seconds(table["first_seen_at"]) < moment
+    being_read = undated & (demand.lately[now.entries] >= np.where(shown, _STILL_READ, _BEING_READ))
     # Where nothing is logged as shown, a read is all that shows an article to be current.
-    by_reading = being_read | (undated & (not (seconds(table["first_seen_at"]) < moment).any()))
+    by_reading = being_read | (undated & (not shown.any()))
     entered = seconds(table["entered_at"])
     entered = np.where(by_reading, np.fmin(entered, demand.first_read[now.entries]), entered)
     recent = (entered < moment) & (being_read | (entered >= _oldest(policy, table)))
