@@ -31,7 +31,8 @@ _LONGEST_BALANCED = 50
 _OVERSHOOT = 0.3  # the slope of the penalty below zero
 # Every swap counts as costing this much more, so that one large step is preferred to many small ones.
 _SWAP_COST = 0.01
-_LEAST_GAIN = 0.02
+# A smaller change of tone is within the estimates' noise, and not worth any click.
+_LEAST_GAIN = 0.1
 _BLOCK_PAIRS = 500_000
 
 

@@ -3,17 +3,20 @@
 With a half-life h, an event at time t counts 2^(-(moment - t) / h), and one at the moment or later does not count.
 
     reads_<h>  log(reads + 0.2), of the reads that our own lists did not cause
+    still_read log((reads + 0.05) / (reads + 5)) of those at six hours. It parts the old articles from the current
+               ones, which leaves the weights of reads_<h> free to order the few at the top
     rate_<h>   log((clicks + 2) / (expected + 2)), on any list. Each click is expected to fall on its impression's
                candidates in proportion to how much their positions are looked at
     promoted   log(expected + 0.05) over the last half hour or so, on lists other than ours
-    co_read    log(1 + Σ over a reader's last reads r of weight(r) · P(article follows r) / P(article))
+    co_read    for each of the most read articles, the mean over a reader's history of log((both + 2) / (chance + 2)).
+               `both` counts the readers of that earlier article who have come to this one by themselves, and `chance`
+               is how many would have if the two were unrelated. Later entries of the history count for more
 
 Anyone can make up readers with no past. For one article, their reads count up to three times as many as the usual
 proportion of the other readers' reads. Their clicks count towards no rate.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -21,11 +24,13 @@ from scipy import sparse
 from evenfeed.models.ragged import Ragged
 
 _HOUR = 3600
-_READS_HOURS, _RATE_HOURS, _CO_READ_HOURS = (1, 6, 48), (3, 24), 6
+_READS_HOURS = {"6min": 0.1, "15min": 0.25, "1h": 1, "6h": 6, "48h": 48}
+_RATE_HOURS = (3, 24)
 _PROMOTED_HOURS, _NOT_PROMOTED = 0.5, 0.05
-_NO_READS, _PRIOR_CLICKS, _PRIOR_FOLLOWERS = 0.2, 2.0, 5.0
-# Of a reader's last reads, the latest first. A read is also said to follow each of this many before it.
-_LAST_READS = np.array([1.0, 0.4, 0.2])
+_NO_READS, _PRIOR_CLICKS = 0.2, 2.0
+_CO_READ_ARTICLES = 200
+# Each entry of a history counts this much of the one after it.
+_FADING = 0.85
 # With fewer reads than this by readers who have a past, as on a site's first day, there is nothing to judge by.
 _FEWEST_KNOWN = 30
 _TYPICAL_ARTICLES = 20
@@ -33,7 +38,7 @@ _TYPICAL_ARTICLES = 20
 
 @dataclass(frozen=True)
 class Reads:
-    """In order of reader, and then of time. Times are Unix seconds, and articles are numbered from 1."""
+    """Times are Unix seconds, and articles are numbered from 1."""
 
     reader: np.ndarray
     time: np.ndarray
@@ -42,16 +47,6 @@ class Reads:
     """Whether one of our own lists caused it."""
     known: np.ndarray
     """Whether its reader has a past."""
-
-    @cached_property
-    def pairs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """An earlier and a later read by one reader, and how closely they follow. We did not cause the later one."""
-        later = [
-            np.flatnonzero((self.reader[gap:] == self.reader[:-gap]) & ~self.ours[gap:]) + gap
-            for gap in range(1, len(_LAST_READS) + 1)
-        ]
-        gaps = np.repeat(np.arange(len(later)), [len(one) for one in later])
-        return np.concatenate(later) - gaps - 1, np.concatenate(later), _LAST_READS[gaps]
 
 
 @dataclass(frozen=True)
@@ -80,15 +75,17 @@ class Demand:
     evidence: np.ndarray
     """About how many clicks its signals rest on."""
     first_read: np.ndarray
-    follows: sparse.csr_array
-    """[read, next]: the ratio in `co_read`."""
+    affinity: np.ndarray
+    """[articles, columns]: the logarithm in `co_read`. Column 0 is all zeros."""
+    column: np.ndarray
+    """Each article's column of `affinity`."""
 
-    def co_read(self, history: Ragged) -> sparse.csr_array:
-        """Compute the signal for [readers, articles]. It is 0 for most."""
-        last = history.latest(len(_LAST_READS))
-        weight = _LAST_READS[last.lengths[last.rows] - 1 - last.positions]
-        shape = len(history), self.follows.shape[0]
-        return (sparse.csr_array((weight, last.values, last.offsets), shape) @ self.follows).log1p()
+    def co_read(self, history: Ragged) -> np.ndarray:
+        """Compute the signal for [readers, columns]."""
+        weight = _FADING ** (history.lengths[history.rows] - 1 - history.positions)
+        weight /= np.sqrt(history.sum(weight) + 1)[history.rows]
+        shape = len(history), len(self.affinity)
+        return sparse.csr_array((weight.astype(np.float32), history.values, history.offsets), shape) @ self.affinity
 
 
 def demand(reads: Reads, clicks: Clicks, articles: int, moment: float) -> Demand:
@@ -104,8 +101,8 @@ def demand(reads: Reads, clicks: Clicks, articles: int, moment: float) -> Demand
         known, new = (np.bincount(reads.article, weight * one, articles) for one in (reads.known, ~reads.known))
         return known + new, known + (_limited(new, known) if judged else new)
 
-    uncaused = {hours: count(hours, before & ~reads.ours) for hours in _READS_HOURS}
-    signals = {f"reads_{hours}h": np.log(limited + _NO_READS) for hours, (_, limited) in uncaused.items()}
+    uncaused = {name: count(hours, before & ~reads.ours) for name, hours in _READS_HOURS.items()}
+    signals = {f"reads_{name}": np.log(limited + _NO_READS) for name, (_, limited) in uncaused.items()}
 
     def total(values: np.ndarray, hours: float) -> np.ndarray:
         counted = (clicks.time <= moment) * (clicks.known | ~judged)
@@ -116,17 +113,32 @@ def demand(reads: Reads, clicks: Clicks, articles: int, moment: float) -> Demand
         seen, expected = total(clicks.clicks, hours), total(clicks.expected, hours)
         signals[f"rate_{hours}h"] = np.log((seen + _PRIOR_CLICKS) / (expected + _PRIOR_CLICKS))
 
-    full, lately = uncaused[_CO_READ_HOURS]
-    earlier, later, closeness = (one[before[reads.pairs[1]]] for one in reads.pairs)
-    source, target = reads.article[earlier], reads.article[later]
-    weight = closeness * decayed(reads.time[later], _CO_READ_HOURS) * (lately / np.maximum(full, 1e-30))[target]
-    follows = weight / (np.bincount(source, weight, articles) + _PRIOR_FOLLOWERS)[source]
-    usual = (lately + _NO_READS) / (lately.sum() + 1)
-    ratios = sparse.csr_array(((follows / usual[target]).astype(np.float32), (source, target)), (articles, articles))
-
+    full, lately = uncaused["6h"]
+    signals["still_read"] = np.log((lately + 0.05) / (lately + 5))
+    arrivals = decayed(reads.time, 6) * (before & ~reads.ours) * (lately / np.maximum(full, 1e-300))[reads.article]
     first_read = np.full(articles, np.nan)
     np.fmin.at(first_read, reads.article[before], reads.time[before])
-    return Demand(signals, *count(1, before), lately, expected + uncaused[_READS_HOURS[-1]][1], first_read, ratios)
+    evidence = expected + uncaused["48h"][1]
+    return Demand(signals, *count(1, before), lately, evidence, first_read, *_affinity(reads, before, arrivals, lately))
+
+
+def _affinity(
+    reads: Reads, before: np.ndarray, arrivals: np.ndarray, lately: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Compute `Demand.affinity` and `column`. `arrivals` is what each read counts for towards `both`."""
+    top = np.argsort(-lately, kind="stable")[: min(_CO_READ_ARTICLES, np.count_nonzero(lately))]
+    column = np.zeros(len(lately), np.int64)
+    column[top] = np.arange(len(top)) + 1
+    reader, article, readers = reads.reader[before], reads.article[before], reads.reader.max(initial=0) + 1
+    # Someone who reads everything says little about any two articles.
+    earlier = sparse.csr_array((np.bincount(reader)[reader] ** -0.5, (article, reader)), (len(lately), readers))
+    later = sparse.csr_array(
+        (arrivals[before] * (column[article] > 0), (reader, column[article])), (readers, len(top) + 1)
+    )
+    both = (earlier @ later).astype(np.float32).toarray()
+    both[top, column[top]] = 0
+    chance = np.outer(both.sum(axis=1), np.append(0, lately[top]) / max(lately[top].sum(), 1e-300)).astype(np.float32)
+    return np.log((both + _PRIOR_CLICKS) / (chance + _PRIOR_CLICKS)), column
 
 
 def _limited(new: np.ndarray, known: np.ndarray) -> np.ndarray:

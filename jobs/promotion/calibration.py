@@ -21,19 +21,23 @@ _DEFAULTS = {
     "rate_3h": (0.4, 0.3),
     "rate_24h": (0.4, 0.3),
     "promoted": (0.0, 0.5),
-    "reads_1h": (0.0, 0.4),
-    "reads_6h": (0.0, 0.4),
-    "reads_48h": (0.0, 0.1),
+    "reads_6min": (0.0, 0.1),
+    "reads_15min": (0.0, 0.4),
+    "reads_1h": (0.0, 0.2),
+    "reads_6h": (0.0, 0.1),
+    "reads_48h": (0.0, 0.0),
+    "still_read": (0.0, 0.2),
     "freshness": (0.0, 0.5),
     "just_out": (0.0, 1.0),
-    "co_read": (0.0, 0.3),
+    "co_read": (0.0, 0.7),
     "category": (0.0, 1.0),
+    "subcategory": (0.0, 0.3),
     "click_appeal": (0.5, 0.1),
     "history_appeal": (0.5, 0.3),
 }
 _PASSED_OVER = 0.7
 # The weights that a fit starts from count as much as this many choices, so a few days of noise cannot move them far.
-_PRIOR_PAGES, _PRIOR_READS, _PRIOR_OWN_PAGES = 1000, 100, 300
+_PRIOR_PAGES, _PRIOR_READS, _PRIOR_OWN_PAGES = 1000, 20, 100
 
 
 def fit_weights(

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from evenfeed.jobs.data.arrays import MISSING, Catalogue, Strings, numbers, seconds
+from evenfeed.jobs.data.arrays import Catalogue, Strings, numbers, seconds
 from evenfeed.jobs.ranking.activity import Activity
 from evenfeed.jobs.ranking.relevance import Signals
 from evenfeed.models.demand import Demand
@@ -66,9 +66,12 @@ class CurrentArticles:
         counts = self.current.demand.trusted_most_read if trusted else self.current.demand.most_read
         return np.log(counts[self.entries] + 1e-300).astype(np.float32)
 
-    def co_read(self, history: Ragged) -> sparse.csr_array:
-        """Compute the signal for [readers, entries of demand]."""
-        return self.current.demand.co_read(history.with_values(self.entries[history.values]))
+    def co_read(self, history: Ragged, readers: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Compute the signal for pairs of a row of `history` and a row of the catalogue, which are broadcast."""
+        demand = self.current.demand
+        return demand.co_read(history.with_values(self.entries[history.values]))[
+            readers, demand.column[self.entries[rows]]
+        ]
 
 
 def passed_over(passed: Ragged, articles: int) -> sparse.csr_array:
@@ -77,8 +80,3 @@ def passed_over(passed: Ragged, articles: int) -> sparse.csr_array:
         (np.ones(len(passed.values), np.float32), (passed.rows, passed.values)), (len(passed), articles)
     )
     return -counts.log1p()
-
-
-def pairs(matrix: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Read some entries of such a signal. It is 0 for an id with no article."""
-    return (matrix[rows, columns] * (columns != MISSING)).astype(np.float32) if len(rows) else np.zeros(0, np.float32)

@@ -139,13 +139,14 @@ class Lists:
                 encoded.pool_matrix(self.rows),
             )
             passed, weights = self.places(batch["passed"]), encoded.blend.list_weights
+            related = np.flatnonzero(policy.current.demand.column[policy.now.entries[self.rows]])
         for rows in np.split(np.arange(len(batch)), range(size, len(batch), size)):
             if encoded:
                 scores = product(readers[rows], articles).cpu().add_(torch.from_numpy(self._own))
-                co_read = policy.now.co_read(history.take(rows))[:, policy.now.entries[self.rows]]
-                passes = current.passed_over(passed.take(rows), len(self.pool))
-                extra = (weights.get("co_read", 0) * co_read + weights.get("passed_over", 0) * passes).tocoo()
-                scores.numpy()[extra.row, extra.col] += extra.data
+                co_read = policy.now.co_read(history.take(rows), np.arange(len(rows))[:, None], self.rows[related])
+                scores.numpy()[:, related] += weights.get("co_read", 0) * co_read
+                passes = current.passed_over(passed.take(rows), len(self.pool)).tocoo()
+                scores.numpy()[passes.row, passes.col] += weights.get("passed_over", 0) * passes.data
             else:  # the pool's own order, in which no two are equal
                 scores = -torch.arange(float(len(self.pool))).repeat(len(rows), 1)
             seen = read.take(rows)

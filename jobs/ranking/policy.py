@@ -20,7 +20,7 @@ import pyarrow as pa
 from evenfeed.jobs.config.settings import Settings
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
 from evenfeed.jobs.data import titles, tones
-from evenfeed.jobs.data.arrays import Catalogue, Impressions, mix
+from evenfeed.jobs.data.arrays import MISSING, Catalogue, Impressions, mix
 from evenfeed.jobs.ranking import balancing, current, curves, examination, popularity
 from evenfeed.jobs.ranking.activity import Activity
 from evenfeed.jobs.ranking.balancing import Ordered
@@ -127,11 +127,10 @@ class Policy:
         """Compute those that change by the hour. `passed_over` needs the impressions to have the column `passed`."""
         row, article = shown.candidates.rows, shown.candidates.values
         found = {name: values[article] for name, values in self.now.signals.items()}
-        co_read = self.now.co_read(shown.visitors.history)
-        found["co_read"] = current.pairs(co_read, shown.visitors.of_row[row], self.now.entries[article])
-        if "passed" in shown.table.column_names:
+        found["co_read"] = self.now.co_read(shown.visitors.history, shown.visitors.of_row[row], article)
+        if "passed" in shown.table.column_names and len(row):
             passed = current.passed_over(self.articles.lists(shown.table["passed"]), len(self.articles))
-            found["passed_over"] = current.pairs(passed, row, article)
+            found["passed_over"] = passed[row, article] * (article != MISSING)
         return found | {MOST_READ: self.now.most_read()[article]}
 
     def relevance(self, shown: Impressions, signals: Signals, for_lists: bool = False) -> np.ndarray:

@@ -26,7 +26,7 @@ from evenfeed.models.ragged import Ragged
 from evenfeed.models.sentences import Encoder
 
 BLEND, APPEAL = "blend.json", "appeal.safetensors"
-_CATEGORIES = 64
+_TOPICS, _CATEGORIES = ("category", "subcategory"), 64
 
 Signals = dict[str, np.ndarray]
 Encoded = dict[str, Tensor]
@@ -61,7 +61,7 @@ class Blend:
         rate = popularity.site_rate(counts)
         plain = {
             "click_rate": np.log((popularity.rates(counts, table["news_id"]) + 1e-9) / (rate + 1e-9)),
-            "category": _categories(table["category"]),
+            **{name: _categories(table[name]) for name in _TOPICS},
             **{name: texts.vectors @ way for name, way in self.appeal.items()},
         }
         projected = {name: model.network.project(encoded[name]) for name, model in self.models.items()}
@@ -87,11 +87,12 @@ class EncodedArticles:
             )
             for name, model in self.blend.models.items()
         }
-        categories = self.articles["category"]
-        shares = F.embedding_bag(
-            tensor(history.values, categories), categories, tensor(history.offsets[:-1], categories), mode="mean"
-        )
-        return encoded | {"category": shares}
+
+        def topics(name: str, mode: str) -> Tensor:
+            side = self.articles[name]
+            return F.embedding_bag(tensor(history.values, side), side, tensor(history.offsets[:-1], side), mode=mode)
+
+        return encoded | {"category": topics("category", "mean"), "subcategory": topics("subcategory", "sum").log1p()}
 
     def signals(self, shown: Impressions) -> Signals:
         """Each signal's value for each candidate."""
@@ -106,8 +107,8 @@ class EncodedArticles:
 
     def pool_matrix(self, rows: np.ndarray) -> Tensor:
         """These articles' weighted sides of the personal signals, joined so that one product gives their sum."""
-        names, weights = [*self.blend.models, "category"], self.blend.list_weights
-        return torch.column_stack([weights[name] * gather(self.articles[name], rows) for name in names])
+        names, weights = [*self.blend.models, *_TOPICS], self.blend.list_weights
+        return torch.column_stack([weights.get(name, 0) * gather(self.articles[name], rows) for name in names])
 
     def reader_matrix(self, user_ids: list[str], history: Ragged) -> Tensor:
         """The other factor of that product. It is zero for a reader with no history."""

@@ -11,16 +11,26 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from evenfeed.jobs.report.facts import Facts, Row
 from evenfeed.jobs.report.pages import BLUE, GREEN, GREY, INK, ORANGE, chart
 
-NAMES = {"served": "After balancing", "unbalanced": "Before balancing", "popular": "Most popular", "random": "Random"}
+NAMES = {
+    "served": "As published",
+    "unbalanced": "Before balancing",
+    "refreshed": "If refreshed",
+    "most_read": "Most read",
+    "popular": "Best click rate",
+    "random": "Random",
+}
 SEGMENTS = {"negative": "Dark mood", "positive": "Cheerful mood", "cold": "No history"}
 
 _LOOKS: dict[str, dict[str, Any]] = {
     "served": {"color": BLUE, "marker": "o", "linestyle": "-"},
     "unbalanced": {"color": ORANGE, "marker": "s", "linestyle": "--", "markerfacecolor": "white"},
+    "refreshed": {"color": BLUE, "marker": "o", "linestyle": ":", "markerfacecolor": "white"},
+    "most_read": {"color": INK, "marker": "*", "linestyle": "-", "linewidth": 1},
     "popular": {"color": GREY, "marker": "^", "linestyle": "-."},
     "random": {"color": GREY, "marker": "x", "linestyle": ":"},
 }
-_NETWORK_MARKERS = "DvP*"
+_NETWORK_MARKERS = "DvPh"
+_LIST_RANKERS = ["served", "refreshed", "most_read"]
 # A mean of fewer readers or showings than this is mostly noise, and is left out.
 _FEWEST_READERS, _FEWEST_SHOWINGS = 5, 50
 
@@ -59,7 +69,7 @@ def _by_ranker(metric: str, axes: Axes, facts: Facts) -> bool:
 
 def _trend(metric: str, axes: Axes, facts: Facts) -> bool:
     days = sorted({row["day"] for row in facts.trend if row["metric"] == metric})
-    for ranker in reversed(facts.rankers or list(_LOOKS)):
+    for ranker in reversed(_LIST_RANKERS if metric == "list_recall" else facts.rankers or list(_LOOKS)):
         rows = [row for row in facts.trend if (row["ranker"], row["metric"]) == (ranker, metric)]
         x, y = [row["day"].toordinal() for row in rows], [row["value"] for row in rows]
         axes.plot(x, y, label=NAMES.get(ranker, ranker), **_look(facts, ranker))
@@ -68,6 +78,8 @@ def _trend(metric: str, axes: Axes, facts: Facts) -> bool:
             axes.fill_between(x, low, high, color=BLUE, alpha=0.12, linewidth=0)
     marked = days[:: -(len(days) // 5 + 1)]
     axes.set_xticks([day.toordinal() for day in marked], [f"{day.day} {day:%b}" for day in marked])
+    if metric == "list_recall":
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.grid(axis="y")
     axes.legend(loc="lower center", bbox_to_anchor=(0.45, 1), ncols=2, borderaxespad=0.2, reverse=True)
     return len(days) > 1
@@ -142,7 +154,7 @@ _CHARTS: dict[str, Draw] = {
     "segments": _segments,
     "curve": _curve,
     **{metric: partial(_by_ranker, metric) for metric in ("auc", "ndcg@10", "senti@10")},
-    **{f"trend-{metric}": partial(_trend, metric) for metric in ("auc", "ndcg@10", "senti@10")},
+    **{f"trend-{metric}": partial(_trend, metric) for metric in ("list_recall", "auc", "ndcg@10", "senti@10")},
     "article-sentiment": partial(_bars, "article_sentiment", 0.2, "Headline's tone", "Share of articles"),
     "reader-mood": partial(_bars, "reader_mood", 0.1, "Reader's mood", "Share of readers"),
     "click-rate": partial(_bars, "click_rate", 0.2, "Headline's tone", "Clicks for each time shown"),

@@ -34,6 +34,10 @@ class Facts:
     stale: str | None
     """What is wrong with a pool that has no recent article."""
     backtest: Backtested | None
+    refreshes: int
+    """How many times the lists were refreshed during the day."""
+    refresh_minutes: int
+    examination: list[Row]
     metrics: dict[tuple[str, str, str], Row]
     """By ranker, segment and metric."""
     list_metrics: dict[tuple[str, str, str], float]
@@ -54,9 +58,13 @@ class Facts:
 
     @property
     def rankers(self) -> list[str]:
-        ends = ["served", "unbalanced", "popular", "random"]
+        first, last = ["served", "unbalanced", "refreshed"], ["most_read", "popular", "random"]
         present = {ranker for ranker, _, metric in self.metrics if metric == "auc"}
-        return [ranker for ranker in [*ends[:2], *sorted(present - {*ends}), *ends[2:]] if ranker in present]
+        return [ranker for ranker in [*first, *sorted(present - {*first, *last}), *last] if ranker in present]
+
+    def recall(self, ranker: str) -> float | None:
+        """The share of the day's reads that were in that ranker's lists, of the reads that our lists did not cause."""
+        return self.metrics.get((ranker, "uncaused", "list_recall"), {}).get("value")
 
     def shares(self, segment: str, metric: str) -> tuple[float, float] | None:
         """Give a figure of these readers' lists before balancing and after it."""
@@ -73,6 +81,10 @@ class Facts:
     def cost(self) -> float | None:
         """The mean share of their predicted clicks that the lists gave up."""
         return self.list_metrics.get(("served", "all", "relevance_loss"))
+
+
+def _trend_segment(row: Row) -> str:
+    return "uncaused" if row["metric"] == "list_recall" else "all"
 
 
 def gather(workspace: Workspace, day: date) -> Facts:
@@ -94,9 +106,12 @@ def gather(workspace: Workspace, day: date) -> Facts:
         lists=lists,
         stale=pool.staleness(workspace, day),
         backtest=BACKTEST.result(lake, day),
+        refreshes=len({time for time in lake.read("refreshes")["time"].to_pylist() if workspace.day_of(time) == day}),
+        refresh_minutes=workspace.settings.lists.refresh_minutes,
+        examination=lake.read("examination", [day]).to_pylist(),
         metrics={key(row): row for row in recent if row["day"] == day},
         list_metrics={key(row): row["value"] for row in lake.read("list_metrics", [day + ONE_DAY]).to_pylist()},
-        trend=[row for row in recent if row["segment"] == "all" and row["value"] is not None],
+        trend=[row for row in recent if row["value"] is not None and row["segment"] == _trend_segment(row)],
         distributions=lake.read("distributions", [day]).to_pylist(),
         curve=[row for row in lake.read("balance_curve", [day]).to_pylist() if row["dark_share"] is not None],
         blend=[row for row in lake.read("blend", built).to_pylist() if row["version"] == champion],
