@@ -66,6 +66,7 @@ class Lake:
         self.checkpoints = root / "checkpoints"
         self.experiments = root / "experiments"
         self.title_vectors = root / "title_vectors"
+        self.reader_vectors = root / "reader_vectors"
         self._staging = root / "_staging"
         description(root)
         # A rerun may find nothing to write, so what a dead process left is seen to here.

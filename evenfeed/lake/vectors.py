@@ -1,5 +1,6 @@
-"""Sentence vectors of titles, kept so that each title is encoded once ever."""
+"""Vectors that are kept so as not to be computed again: those of titles, and those of readers."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -70,3 +71,44 @@ def _find_in(path: Path, titles: pa.Array) -> tuple[np.ndarray, np.ndarray] | No
             return None
         vectors = file.read(["vector"])["vector"].filter(places.is_valid())
     return places.drop_null().to_numpy(), pc.list_flatten(vectors).to_numpy().reshape(len(vectors), -1)
+
+
+class ReaderVectors:
+    """Readers' vectors for the refreshes of one day, by a hash of what each was made from. No reader is named.
+
+    Only one set is kept, and the folder can be deleted at the cost of time. The caller keeps other users of it out.
+    """
+
+    def __init__(self, lake: Lake, name: str) -> None:
+        self._lake, self._folder = lake, lake.reader_vectors / name
+        if not self._folder.exists():
+            lake.replace_folder(lake.reader_vectors, None)
+        self._parts = [pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0) for path in self._folder.glob("*")]
+        keys = np.concatenate([np.zeros(0, np.uint64), *(part["key"].to_numpy() for part in self._parts)])
+        self._keys, self._rows = np.unique(keys, return_index=True)
+        self._starts = np.cumsum([0, *map(len, self._parts)])
+
+    def get(self, keys: np.ndarray, make: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Give a vector for each key, in half precision. `make` computes those at the indexes that it is given."""
+        at = np.searchsorted(self._keys, keys)
+        stored = np.flatnonzero(at < len(self._keys))
+        stored = stored[self._keys[at[stored]] == keys[stored]]
+        rows, found = self._rows[at[stored]], []
+        part = np.searchsorted(self._starts, rows, side="right") - 1
+        for number in np.unique(part):
+            vectors = self._parts[number]["vector"].flatten().to_numpy().reshape(len(self._parts[number]), -1)
+            found.append((stored[part == number], vectors[rows[part == number] - self._starts[number]]))
+        if len(missing := np.setdiff1d(np.arange(len(keys)), stored)):
+            found.append((missing, make(missing).astype(np.float16)))
+            self._add(keys[missing], found[-1][1])
+        indexes, vectors = map(np.concatenate, zip(*found, strict=True))
+        return vectors[np.argsort(indexes)]
+
+    def _add(self, keys: np.ndarray, vectors: np.ndarray) -> None:
+        rows = pa.record_batch(
+            {"key": keys, "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])}
+        )
+        with self._lake.scratch() as scratch:
+            with pa.ipc.new_file(scratch / "vectors", rows.schema) as file:
+                file.write_batch(rows)
+            disk.move(scratch / "vectors", self._folder / f"{scratch.name}.arrow")

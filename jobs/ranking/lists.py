@@ -14,6 +14,7 @@ from evenfeed.jobs.data.arrays import Strings, hashes, mix, numbers
 from evenfeed.jobs.ranking import balancing, current, curves
 from evenfeed.jobs.ranking.policy import Policy
 from evenfeed.lake.schemas import FALLBACK
+from evenfeed.lake.vectors import ReaderVectors
 from evenfeed.models import balance
 from evenfeed.models.exploration import Explored, explore
 from evenfeed.models.kernels.precision import product
@@ -40,7 +41,9 @@ class Lists:
 
     policy: Policy
     pool: pa.Table
-    """As `pool.of` gives it."""
+    """As `pool_choice.choose` gives it."""
+    kept: ReaderVectors | None = None
+    """Where readers' vectors are kept from one refresh to the next, if they are."""
 
     def rank(self, readers: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         """Give the readers their places, as in `recommendations`, with the spares after each list.
@@ -128,16 +131,30 @@ class Lists:
                 explored = explore(best, scores.numpy(), may_rise, new, lists.k, share, draws[rows])
                 yield _Block(batch["user_id"].take(rows), personal[rows], mood[rows], best, explored)
 
+    def _reader_matrix(self, user_ids: pa.Array, history: Ragged) -> Tensor:
+        """Encode these readers together, since those with histories of one length share their steps."""
+        encoded = self.policy.encoded
+        assert encoded
+        if not self.kept:
+            return encoded.reader_matrix(user_ids.to_pylist(), history)
+        keys = hashes(user_ids)
+        np.add.at(keys, history.rows, mix(self._id_hashes[history.values], history.positions))
+
+        def encode(rows: np.ndarray) -> np.ndarray:
+            return encoded.reader_matrix(user_ids.take(rows).to_pylist(), history.take(rows)).cpu().numpy()
+
+        return torch.from_numpy(self.kept.get(keys, encode)).to(encoded.articles["category"])
+
+    @cached_property
+    def _id_hashes(self) -> np.ndarray:
+        return hashes(self.policy.articles.table["news_id"].fill_null(""))
+
     def _scores(self, batch: pa.RecordBatch, history: Ragged) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Yield blocks of the batch's rows with their scores, which are minus infinity for what was read."""
         policy, encoded, read = self.policy, self.policy.encoded, self.places(batch["read"])
         size = max(_BLOCK_SCORES // len(self.pool), 1)
         if encoded:
-            # Readers are encoded together, since those with histories of one length share their steps.
-            readers, articles = (
-                encoded.reader_matrix(batch["user_id"].to_pylist(), history),
-                encoded.pool_matrix(self.rows),
-            )
+            readers, articles = self._reader_matrix(batch["user_id"], history), encoded.pool_matrix(self.rows)
             passed, weights = self.places(batch["passed"]), encoded.blend.list_weights
             related = np.flatnonzero(policy.current.demand.column[policy.now.entries[self.rows]])
         for rows in np.split(np.arange(len(batch)), range(size, len(batch), size)):
