@@ -131,9 +131,8 @@ class Replay:
         policy = Policy.as_of(workspace, moments[0], None, until=end)
         pages = [visits["candidates"], visits["clicks"], *([logged["candidates"]] if logged else [])]
         shown = pa.concat_arrays([pc.unique(pc.list_flatten(ids)) for ids in pages])
-        histories = pa.concat_tables(
-            one.select(["history"]).cast(pa.schema({"history": IDS})) for one in (visits, logged) if one is not None
-        )
+        named = [visits.select(["history", "passed"]), *([logged.select(["history"])] if logged else [])]
+        histories = pa.concat_tables(named, promote_options="permissive")
         articles = pool_choice.articles_of(workspace, day, day - ONE_DAY, day)
         return cls(policy, moments, visits, pool_choice.needed(policy, articles, end, histories, shown))
 

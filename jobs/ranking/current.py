@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from evenfeed.jobs.data.arrays import Catalogue, Strings, numbers, seconds
+from evenfeed.jobs.data.arrays import Catalogue, Strings, codes, numbers, seconds
 from evenfeed.jobs.ranking.activity import Activity
 from evenfeed.jobs.ranking.relevance import Signals
 from evenfeed.models.demand import Demand
 from evenfeed.models.ragged import Ragged
 
 _JUST_OUT_HOURS = 3
+_CATEGORIES, _PASSES_A_CLICK, _PASSES_WEIGHT = 256, 8, 0.75
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,37 @@ class CurrentArticles:
         counts = self.current.demand.trusted_most_read if trusted else self.current.demand.most_read
         return np.log(counts[self.entries] + 1e-300).astype(np.float32)
 
-    def co_read(self, history: Ragged, readers: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Compute the signal for pairs of a row of `history` and a row of the catalogue, which are broadcast."""
+    def co_read(self, history: Ragged, readers: np.ndarray | slice, rows: np.ndarray) -> np.ndarray:
+        """Compute the signal for pairs of a row of `history` and one of the catalogue. A slice gives every pair."""
         demand = self.current.demand
         return demand.co_read(history.with_values(self.entries[history.values]))[
             readers, demand.column[self.entries[rows]]
         ]
+
+    def category_rate(
+        self, history: Ragged, passed: Ragged, readers: np.ndarray | slice, rows: np.ndarray
+    ) -> np.ndarray:
+        """Compute the signal for such pairs: how much of a category the reader reads, for how much they are shown."""
+        category = self._category
+        size = category.max() + 1
+
+        def counts(lists: Ragged) -> np.ndarray:
+            return np.bincount(lists.rows * size + category[lists.values], minlength=len(lists) * size).reshape(
+                -1, size
+            )
+
+        rates = np.log1p(counts(history)) - _PASSES_WEIGHT * np.log1p(counts(passed) / _PASSES_A_CLICK)
+        rates[:, 0] = 0
+        return rates.astype(np.float32)[readers, category[rows]]
+
+    @cached_property
+    def _category(self) -> np.ndarray:
+        """A number for each of the commonest categories, and 0 for the rest and for none."""
+        code = codes(self.catalogue.table["category"])
+        common = np.argsort(-np.bincount(code)[1:], kind="stable")[:_CATEGORIES] + 1
+        number = np.zeros(code.max() + 1, np.int64)
+        number[common] = np.arange(len(common)) + 1
+        return number[code]
 
 
 def passed_over(passed: Ragged, articles: int) -> sparse.csr_array:

@@ -156,11 +156,15 @@ class Lists:
         if encoded:
             readers, articles = self._reader_matrix(batch["user_id"], history), encoded.pool_matrix(self.rows)
             passed, weights = self.places(batch["passed"]), encoded.blend.list_weights
+            shown = policy.articles.lists(batch["passed"])
             related = np.flatnonzero(policy.current.demand.column[policy.now.entries[self.rows]])
         for rows in np.split(np.arange(len(batch)), range(size, len(batch), size)):
             if encoded:
                 scores = product(readers[rows], articles).cpu().add_(torch.from_numpy(self._own))
-                co_read = policy.now.co_read(history.take(rows), np.arange(len(rows))[:, None], self.rows[related])
+                own = history.take(rows)
+                co_read = policy.now.co_read(own, slice(None), self.rows[related])
+                rates = policy.now.category_rate(own, shown.take(rows), slice(None), self.rows)
+                scores.add_(torch.from_numpy(rates), alpha=weights.get("category_rate", 0))
                 scores.numpy()[:, related] += weights.get("co_read", 0) * co_read
                 passes = current.passed_over(passed.take(rows), len(self.pool)).tocoo()
                 scores.numpy()[passes.row, passes.col] += weights.get("passed_over", 0) * passes.data

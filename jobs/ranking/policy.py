@@ -124,13 +124,17 @@ class Policy:
         return self.encoded.signals(shown) if self.encoded else {}
 
     def current_signals(self, shown: Impressions) -> Signals:
-        """Compute those that change by the hour. `passed_over` needs the impressions to have the column `passed`."""
+        """Compute those that change by the hour. Two of them need the impressions to have the column `passed`."""
         row, article = shown.candidates.rows, shown.candidates.values
         found = {name: values[article] for name, values in self.now.signals.items()}
         found["co_read"] = self.now.co_read(shown.visitors.history, shown.visitors.of_row[row], article)
         if "passed" in shown.table.column_names and len(row):
-            passed = current.passed_over(self.articles.lists(shown.table["passed"]), len(self.articles))
-            found["passed_over"] = passed[row, article] * (article != MISSING)
+            passed, history = (
+                self.articles.lists(shown.table["passed"]),
+                shown.visitors.history.take(shown.visitors.of_row),
+            )
+            found["passed_over"] = current.passed_over(passed, len(self.articles))[row, article] * (article != MISSING)
+            found["category_rate"] = self.now.category_rate(history, passed, row, article)
         return found | {MOST_READ: self.now.most_read()[article]}
 
     def relevance(self, shown: Impressions, signals: Signals, for_lists: bool = False) -> np.ndarray:

@@ -33,7 +33,8 @@ _NEEDED = """
             OR news_id IN (SELECT news_id FROM met WHERE news_id IS NOT NULL)
     )
     SELECT *, story IN (FROM possible) OR news_id IN (FROM shown) AS candidate FROM articles
-    WHERE candidate OR news_id IN (SELECT unnest(history) FROM readers)
+    WHERE candidate
+        OR news_id IN (SELECT unnest(history) FROM readers UNION SELECT unnest(passed) FROM readers)
     ORDER BY news_id
 """
 _BEST_FIRST = "score DESC, entered_at DESC, news_id"
