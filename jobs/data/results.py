@@ -103,6 +103,7 @@ class Reported:
 
 NEWCOMERS = Step("newcomers", NewcomersCounted)
 ATTRIBUTE = Step("attribute", Attributed)
+THIN_OFFERS = Step("thin-offers", dict)
 EXAMINATION = Step("examination", dict)
 CHECK = Step("check", Checked)
 SAMPLES = Step("samples", Sampled)
