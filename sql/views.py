@@ -59,6 +59,7 @@ def _database(lake: Lake, sql: str) -> Iterator[duckdb.DuckDBPyConnection]:
             # Opening a table costs time that grows with its days, so only the ones that the query names are opened.
             for name in [name for name in TABLES if name in sql.lower()] or TABLES:
                 _create_view(connection, name, link / lake.folder(name).relative_to(lake.root))
+            connection.execute(f"SET VARIABLE zone = {_text(lake.timezone or 'UTC')}")
             allowed = ", ".join(map(_text, {str(link), glob.escape(str(link))}))
             connection.execute(f"SET allowed_directories = [{allowed}]")
             connection.execute("SET enable_external_access = false; SET lock_configuration = true")
