@@ -14,7 +14,7 @@ app = typer.Typer()
 models = typer.Typer(help="List the model versions, and choose which one serves.", no_args_is_help=True)
 app.add_typer(models, name="models")
 
-_REPUBLISH = "The next night uses it. To republish the current lists with it now, run `evenfeed score`."
+_REPUBLISH = "The next refresh or night uses it. To republish the current lists with it now, run `evenfeed score`."
 
 
 @models.command("list")

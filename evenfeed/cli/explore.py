@@ -58,5 +58,5 @@ def recommend(
             mood = f"{found['mood']:+.2f}" if found["mood"] else "none yet"
             say(f"Recent clicks of {user}, newest first. Mood: {mood}{simulated}")
             show(columns[2:], ([row[name] for name in columns[2:]] for row in found["history"]))
-        say(f"\nList for {found['day']}, from {found['model_version']}{simulated}")
+        say(f"\nList as of {found['as_of']:%Y-%m-%d %H:%M} UTC, from {found['model_version']}{simulated}")
     show(columns, ([row[name] for name in columns] for row in found["list"]), form)

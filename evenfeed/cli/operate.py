@@ -59,7 +59,10 @@ def stay_up(api: "Api", processes: "Processes") -> None:
 @app.command()
 def status(home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
     """Exit with 1 if the lists are stale. For a monitor outside Airflow, which also catches Airflow being down."""
+    from evenfeed.jobs.data.published import refreshed_at
     from evenfeed.jobs.schedule import calendar
 
     workspace = options.workspace(home, overrides)
     say(f"The lists are for {calendar.require_fresh(workspace, calendar.due_night(workspace, datetime.now(UTC)))}.")
+    if moment := refreshed_at(workspace):
+        say(f"They were refreshed as of {moment:%Y-%m-%d %H:%M} UTC.")

@@ -1,14 +1,15 @@
 """Reading and publishing the lake's Parquet tables."""
 
+import copy
 import hashlib
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import date
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -68,6 +69,7 @@ class Lake:
         self.title_vectors = root / "title_vectors"
         self.reader_vectors = root / "reader_vectors"
         self._staging = root / "_staging"
+        self._kept_rows: Mapping[str, ds.Expression] = {}
         description(root)
         # A rerun may find nothing to write, so what a dead process left is seen to here.
         with suppress(OSError):  # whoever may only read, or meets a full disk, still sees whole days
@@ -123,13 +125,20 @@ class Lake:
     def dataset(self, table: str, days: Days = None) -> ds.Dataset:
         """The rows, unread, for a caller that streams or filters them."""
         parts = self._parts(table, days)
-        return ds.FileSystemDataset.from_paths(
+        rows = ds.FileSystemDataset.from_paths(
             [str(self._whole(path).absolute()) for _, path in parts],
             schema=TABLES[table].full_schema,
             format=_PARQUET,
             filesystem=pyarrow.fs.LocalFileSystem(),
             partitions=[ds.field("day") == day if day else ds.scalar(True) for day, _ in parts],
         )
+        return rows.filter(self._kept_rows[table]) if table in self._kept_rows else rows
+
+    def narrowed(self, kept_rows: Mapping[str, ds.Expression]) -> Self:
+        """The same lake, in which `dataset` and `read` give only these rows of these tables."""
+        view = copy.copy(self)
+        view._kept_rows = kept_rows
+        return view
 
     def read(self, table: str, days: Days = None, columns: list[str] | None = None) -> pa.Table:
         try:

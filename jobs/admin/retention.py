@@ -9,6 +9,7 @@ import pyarrow.dataset as ds
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
 from evenfeed.jobs.data import logs
+from evenfeed.jobs.data.published import refreshed_at
 from evenfeed.jobs.data.results import SCORE
 from evenfeed.lake.registry import Registry, Versions
 from evenfeed.lake.schemas import TABLES
@@ -125,6 +126,9 @@ def prune(workspace: Workspace) -> Plan:
                 lake.write("first_shown", select(_FIRST_SHOWN, exposures=shown, pruned=lake.dataset("first_shown")))
             for day in found.days[table]:
                 lake.drop(table, day)
+        if "readers" in found.days and not refreshed_at(workspace):  # they have no days, and nothing reads them now
+            for table in filter(lake.paths, ("refreshed_lists", "refreshed_readers")):
+                lake.write(table, [])
         if found.rejects:
             lake.amend("rejects", None, lambda rows: rows.filter(~ds.field("delivery").isin(found.deliveries)))
         for kind, versions in found.versions.items():

@@ -3,9 +3,11 @@
 from datetime import date, datetime
 
 import pyarrow as pa
+import pyarrow.dataset as ds
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
 from evenfeed.jobs.data.results import ATTRIBUTE, SCORE, Attributed, Published
+from evenfeed.lake import steps
 from evenfeed.lake.schemas import DATE, FALLBACK_KEY, TIME
 from evenfeed.sql.engine import select, select_by_reader
 
@@ -39,16 +41,14 @@ _OFFERED = f"""
     )
 """
 _FALLBACKS = f"""
-    WITH refreshed AS (SELECT time, items, spares FROM offers WHERE user_id = '{FALLBACK_KEY}')
     SELECT time, list(news_id ORDER BY fallback_rank) FILTER (fallback_rank <= k) AS items,
         coalesce(list(news_id ORDER BY fallback_rank) FILTER (fallback_rank > k), []) AS spares
-    FROM pool JOIN nights ON nights.day = pool.day + 1 ANTI JOIN refreshed USING (time)
-    WHERE fallback_rank <= length GROUP BY time
-    UNION ALL FROM refreshed
+    FROM pool JOIN nights ON nights.day = pool.day + 1 WHERE fallback_rank <= length GROUP BY time
+    UNION ALL SELECT time, items, spares FROM offers WHERE user_id = '{FALLBACK_KEY}'
 """
 # A site may drop a few articles, add one of its own, or be slow to pick up the lists. A log with no positions may
 # have lost the order. A list of ours has the same articles as another only by a rare chance.
-_LATE_BY = 3
+LATE_BY = 3
 _OURS = f"""{_OFFERED}, compared AS (
         SELECT *, items || spares AS whole, list_filter(candidates, lambda id: list_contains(whole, id)) AS shared
         FROM offered
@@ -61,7 +61,7 @@ _OURS = f"""{_OFFERED}, compared AS (
         [coalesce(rank_planned[list_position(whole, id)], list_position(whole, id)) FOR id IN candidates]
             AS rank_planned
     FROM matches
-    WHERE in_order AND (candidates[1] = whole[1] OR from_items >= 0.5 * len(items))
+    WHERE in_order AND (list_position(whole, shared[1]) <= 3 OR from_items >= 0.5 * len(items))
         OR positions IS NULL AND len(items) >= 5 AND from_items = len(items)
     QUALIFY 1 = row_number() OVER (PARTITION BY impression_key ORDER BY NOT in_order, back)
     ORDER BY impression_key
@@ -88,26 +88,45 @@ def attribute(workspace: Workspace, day: date) -> int:
 
     def work() -> Attributed:
         columns = ["impression_key", "user_id", "time", "candidates", "positions"]
-        found = _select(workspace, day, _OURS, lake.read("impressions", [day], columns), back=_LATE_BY)
+        found = _select(workspace, day, _OURS, lake.read("impressions", [day], columns), back=LATE_BY)
         lake.write("own_impressions", found, day)
         return Attributed(len(found))
 
-    if not lake.paths("impressions", [day]) and not lake.paths("own_impressions", [day]):
-        return 0
+    # `prune` may have removed the lists of a closed day.
+    if day < lake.open_from or not (lake.paths("impressions", [day]) or lake.paths("own_impressions", [day])):
+        return lake.dataset("own_impressions", [day]).count_rows()
     # Lists that are published again later are not those that were shown, so they change nothing here.
-    inputs = {"logs": lake.stamp("impressions", [day]), "lists": bool(lake.paths("recommendations", [day]))}
+    inputs = {
+        "logs": lake.stamp("impressions", [day]),
+        "lists": bool(lake.paths("recommendations", [day])),
+        "refreshes": len(_refreshes(workspace, [day])),
+    }
     return ATTRIBUTE.run(lake, day, work, inputs=inputs, outputs=[("own_impressions", day)]).impressions
+
+
+def _refreshes(workspace: Workspace, days: list[date]) -> dict[datetime, datetime]:
+    """For each moment of these days that has a refresh, find when it was last published."""
+    within = (ds.field("time") >= workspace.end_of(days[0] - ONE_DAY)) & (ds.field("time") < workspace.end_of(days[-1]))
+    return {row["time"]: row["published_at"] for row in workspace.lake.read("refreshes").filter(within).to_pylist()}
+
+
+def _nights(workspace: Workspace, days: list[date]) -> pa.Table:
+    """Describe the nights' lists for these days, less any that a later refresh as of their midnight has replaced."""
+    lake, refreshes, rows = workspace.lake, _refreshes(workspace, days), []
+    for day in days:
+        night, midnight = day - ONE_DAY, workspace.end_of(day - ONE_DAY)
+        if lists := SCORE.result(lake, night):
+            published_at = steps.records(lake, night)[SCORE.name]["finished_at"]
+            if refreshes.get(midnight, published_at) <= published_at:
+                rows.append({"day": day, "time": midnight, "k": lists.k, "length": lists.k + lists.spares})
+    return pa.Table.from_pylist(rows, pa.schema({"day": DATE, "time": TIME, "k": pa.int64(), "length": pa.int64()}))
 
 
 def _select(workspace: Workspace, day: date, query: str, visits: pa.Table, back: int) -> pa.Table:
     lake, days = workspace.lake, [day - ONE_DAY, day]
-    rows = [
-        {"day": one, "time": workspace.end_of(one - ONE_DAY), "k": lists.k, "length": lists.k + lists.spares}
-        for one in days
-        if (lists := SCORE.result(lake, one - ONE_DAY))
-    ]
-    nights = pa.Table.from_pylist(rows, pa.schema({"day": DATE, "time": TIME, "k": pa.int64(), "length": pa.int64()}))
-    tables = {name: lake.dataset(name, days) for name in ("recommendations", "spares", "offers")}
+    nights = _nights(workspace, days)
+    tables = {name: lake.dataset(name, days) for name in ("recommendations", "spares")}
+    tables["offers"] = lake.dataset("offers", days).filter(~ds.field("time").isin(nights["time"].combine_chunks()))
     pools = lake.dataset("pool", [one - ONE_DAY for one in days])
     fallbacks = select(_FALLBACKS, offers=tables["offers"], pool=pools, nights=nights)
     return select_by_reader(query, len(visits), **tables, visits=visits, nights=nights, fallbacks=fallbacks, back=back)

@@ -48,14 +48,19 @@ class Edition:
 
 
 def current_edition(workspace: Workspace) -> Edition | None:
-    """The current night's lists, unless a refresh has published since."""
+    """The current night's lists, unless the last refresh was published after them, or is as of a later moment."""
     night = current_night(workspace)
     if not night or not (nightly := SCORE.result(workspace.lake, night)):
         return None
     for last in workspace.lake.read("refreshes")[-1:].to_pylist():
-        if last["published_at"] > _published_at(workspace, night):
-            return Edition(last["night"], last["champion"], last["k"], last["spares"], last["time"])
+        if last["published_at"] > _published_at(workspace, night) or last["time"] > workspace.end_of(night):
+            return Edition(last["night"], last["champion"], last["k"], last["spares"], last["time"].astimezone(UTC))
     return Edition(night, nightly.champion, nightly.k, nightly.spares)
+
+
+def refreshed_at(workspace: Workspace) -> datetime | None:
+    """The moment of the refresh that is in force. None if a night's lists are, or there are none."""
+    return edition.refreshed_at if (edition := current_edition(workspace)) else None
 
 
 def is_published(workspace: Workspace, night: date) -> bool:

@@ -10,7 +10,7 @@ import pyarrow.dataset as ds
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot, window
 from evenfeed.jobs.data import catalogue
-from evenfeed.jobs.data.published import Edition
+from evenfeed.jobs.data.published import Edition, refreshed_at
 from evenfeed.jobs.data.results import SCORE, Published
 from evenfeed.jobs.publishing import planning, readers, takedown, workers
 from evenfeed.jobs.publishing.list_checks import check_lists
@@ -90,4 +90,5 @@ def _score(workspace: Workspace, day: date, folder: Path) -> Published:
     outputs = [("popularity", day), ("pool", day), ("readers", day)]
     outputs += [("recommendations", day + ONE_DAY), ("spares", day + ONE_DAY)]
     troubled = bool((before := SCORE.result(lake, day)) and before.trouble)
-    return SCORE.run(lake, day, work, inputs=inputs, outputs=outputs, force=troubled, publishing=publishing)
+    replayed = (refreshed_at(workspace) or midnight) < midnight  # only a new publication takes its place
+    return SCORE.run(lake, day, work, inputs=inputs, outputs=outputs, force=troubled or replayed, publishing=publishing)

@@ -1,17 +1,15 @@
 """Publishing the lists again as of a moment between two nights, with the last night's champion."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
-from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, on_snapshot
+from evenfeed.jobs.config.workspace import Workspace, window
 from evenfeed.jobs.data import offers
 from evenfeed.jobs.data.published import Edition
 from evenfeed.jobs.data.results import SCORE, Published
@@ -24,8 +22,6 @@ from evenfeed.lake.draft import drafting
 from evenfeed.lake.schemas import ANONYMOUS, TABLES
 from evenfeed.lake.store import write_part
 from evenfeed.sql.engine import select
-
-log = logging.getLogger(__name__)
 
 _READERS_A_BLOCK = 20_000
 
@@ -44,21 +40,17 @@ _CHANGED = f"""
 """
 
 
-@on_snapshot
-def publish(workspace: Workspace, night: date, moment: datetime, read: dict[str, Any]) -> Published:
+def publish(workspace: Workspace, night: date, moment: datetime, inputs: str) -> Published:
     """Rank every reader as of the moment, and make those lists the current ones. The export is left to the caller.
 
-    `read` has the columns of `refreshes` that say what the lists were made from.
+    The workspace is a snapshot, and `inputs` stands for what the lists are made from.
     """
     lake, settings, day = workspace.lake, workspace.settings, workspace.day_of(moment)
-    since = [night + ONE_DAY * (number + 1) for number in range((day - night).days)]
-    for one in since[-settings.lists.popularity_days - 1 :]:
-        offers.attribute(workspace, one)
     with lake.scratch() as scratch, progress.working(f"Ranking the lists as of {moment:%Y-%m-%d %H:%M} UTC"):
         folders = {name: scratch / name for name in ("refreshed_lists", "offers")}
         for folder in folders.values():
             folder.mkdir()
-        changed = _changed_readers(workspace, night, since, moment)
+        changed = _changed_readers(workspace, night, moment)
         readers = _all_readers(lake.dataset("readers", [night]), changed, scratch / "readers")
         # The night's strength is near the right one, so a short curve finds it.
         usual = (nightly.strength if (nightly := SCORE.result(lake, night)) else 0) or curves.STRENGTHS[4]
@@ -67,13 +59,14 @@ def publish(workspace: Workspace, night: date, moment: datetime, read: dict[str,
             workspace, moment, workspace.registry.champion(night), articles, readers, [0, usual, 4 * usual]
         )
         published, recent = found.published, found.lists.pool
+        offered = [offers.of_places(pool.fallback_list(recent, published.k + published.spares), moment, published)]
         for places in _checked_places(workspace, found.lists, readers):
             write_part("refreshed_lists", places, folders["refreshed_lists"])
-            write_part("offers", offers.of_places(places, moment, published), folders["offers"])
-        fallback = pool.fallback_list(recent, published.k + published.spares)
-        write_part("offers", offers.of_places(fallback, moment, published), folders["offers"])
+            offered.append(offers.of_places(places, moment, published))
+        # On a small site, a second file would cost as much as the lists in it.
+        write_part("offers", pa.concat_tables(offered, promote_options="permissive"), folders["offers"])
         cost = next((point["ndcg_loss"] for point in found.curve if point["chosen"]), 0.0)
-        row = asdict(published) | {"time": moment, "night": night, "relevance_loss": cost} | read
+        row = asdict(published) | {"time": moment, "night": night, "relevance_loss": cost, "inputs": inputs}
 
         with lake.lock("export"), drafting(lake.live) as draft:
             draft.write("refreshed_pool", recent)
@@ -89,14 +82,14 @@ def publish(workspace: Workspace, night: date, moment: datetime, read: dict[str,
     return published
 
 
-def _changed_readers(workspace: Workspace, night: date, days: list[date], moment: datetime) -> pa.Table:
+def _changed_readers(workspace: Workspace, night: date, moment: datetime) -> pa.Table:
     """Give rows of `readers` for those who have come since the night. The others stand as the night left them."""
-    lake = workspace.lake
-    logs = {name: lake.dataset(name, days) for name in ("impressions", "reads")}
+    lake, day = workspace.lake, workspace.day_of(moment)
+    logs = {name: lake.dataset(name, window(day, (day - night).days)) for name in ("impressions", "reads")}
     states = select(
         _CHANGED, **logs, readers=lake.dataset("readers", [night]), moment=moment, midnight=workspace.end_of(night)
     )
-    found, schema = reader_states.as_of(workspace, workspace.day_of(moment), states), TABLES["readers"].full_schema
+    found, schema = reader_states.as_of(workspace, day, states), TABLES["readers"].full_schema
     columns = {name: found[name] if name in found.column_names else pa.nulls(len(found)) for name in schema.names}
     return pa.table(columns).cast(schema).sort_by("user_id")
 

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
 from evenfeed.jobs.data import logs
-from evenfeed.jobs.data.published import current_edition
 from evenfeed.jobs.data.results import RETRAINING, Published, Retraining, RetrainingEnded
 from evenfeed.jobs.ingest import landing
 from evenfeed.jobs.publishing import export
+from evenfeed.jobs.publishing.thinning import thin_offers
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.schedule.calendar import logged_days
-from evenfeed.jobs.schedule.refresh import catch_up_with
+from evenfeed.jobs.schedule.refresh import renew
 from evenfeed.jobs.schedule.states import newest_due, retraining_outcome, state_of
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.store import Lake
@@ -163,12 +163,11 @@ def publish(workspace: Workspace, day: date, again: bool = False) -> Published |
         if state_of(workspace, day).published and not again:
             export.export(workspace)
             return None
-        before = current_edition(workspace)
         published = score(workspace, day)
-        catch_up_with(workspace, before.refreshed_at if before else None)
-        export.export(workspace)
         outcome = retraining_outcome(workspace.lake, day, published.champion)
         _record_retraining(workspace.lake, day, outcome)
+        renew(workspace)
+        export.export(workspace)
     if outcome != "finished":
         log.info("%s: the lists did not wait for a new model. Retraining: %s", day, outcome)
     return published
@@ -180,4 +179,5 @@ def review(workspace: Workspace, day: date) -> Path:
     from evenfeed.jobs.report.job import report
 
     backtest(workspace, day)
+    thin_offers(workspace, day - ONE_DAY)  # its late logs have had a day to come
     return report(workspace, day)
