@@ -34,6 +34,6 @@ class ExportChanged(BaseEventTrigger):
 
 
 def _unannounced(site: Workspace) -> dict[str, Any] | None:
-    """`publish_lists` holds the lock while it runs, and announces its own lists."""
+    """A task that publishes holds the lock, and announces its own lists."""
     manifest = export.unannounced(site)
     return manifest if manifest and not site.lake.is_locked("announce") and export.unannounced(site) else None

@@ -11,8 +11,9 @@ Trains each network on the newest samples, blends them into a challenger, and pr
 
 A training task that stays *scheduled* has no pool: create the one named by `airflow.gpu_pool`. One that stays
 *queued* has no worker on `airflow.gpu_queue`. During a backfill `pick_night` waits for the last day, so that
-the models train once. A model promoted after the lists went out serves from the next night. To use it at once,
-trigger `evenfeed_score` for that day. `release_lists` starts that DAG after any outcome, unless the lists are out.
+the models train once. A model promoted after the lists went out serves from the next refresh or night. To use it
+at once, trigger `evenfeed_score` for that day. `release_lists` starts that DAG after any outcome, unless the lists are
+out.
 """  # noqa: E501
 
 from datetime import date, timedelta

@@ -22,7 +22,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from evenfeed.dags import wiring
 from evenfeed.dags.home import site_settings, workspace
-from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.schedule import calendar, night
 
@@ -45,8 +45,7 @@ def publish_lists() -> None:
         retried, manifest = get_current_context()["ti"].try_number > 1, export.current(site)
         if not manifest or not (published or retried or export.unannounced(site)):
             raise AirflowSkipException("The lists are out already.")
-        wiring.announce(wiring.LISTS, night=str(date.fromisoformat(manifest["day"]) - ONE_DAY), **manifest)
-        export.note_announced(site, manifest)
+        wiring.announce_lists(site, manifest)
 
 
 def night_to_look_at() -> tuple[Workspace, date]:

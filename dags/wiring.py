@@ -1,4 +1,4 @@
-"""What the three pipelines share: assets, timetables, retry rules, the notifier, and the night that a run means."""
+"""What the DAGs share: assets, timetables, retry rules, the notifier, and the night that a run means."""
 
 import functools
 import logging
@@ -11,7 +11,9 @@ from airflow.sdk import (
     Asset,
     AssetWatcher,
     CronDataIntervalTimetable,
+    DeltaTriggerTimetable,
     ExceptionRetryPolicy,
+    MultipleCronTriggerTimetable,
     Param,
     RetryAction,
     RetryRule,
@@ -22,7 +24,8 @@ from airflow.sdk.exceptions import AirflowSkipException
 from evenfeed.dags.export_watcher import ExportChanged
 from evenfeed.dags.home import home, workspace
 from evenfeed.jobs.config.settings import Settings
-from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
+from evenfeed.jobs.publishing import export
 from evenfeed.jobs.schedule import calendar
 from evenfeed.lake.errors import EvenfeedError
 
@@ -37,6 +40,10 @@ LISTS = Asset("evenfeed_lists")
 """The export has changed. The event's `extra` is the current manifest."""
 OUTSIDE = Asset("evenfeed_export_changed", watchers=[AssetWatcher("export", ExportChanged(str(home())))])
 """A command has changed the export, and `evenfeed_score` has yet to announce that as `evenfeed_lists`."""
+
+_MINUTES_A_DAY = 1440
+# By then, a file that was cut on the hour has landed and settled.
+_MINUTES_PAST = 5
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -66,12 +73,23 @@ def nightly(settings: Settings, hour: int) -> CronDataIntervalTimetable:
     return CronDataIntervalTimetable(f"0 {hour} * * *", settings.timezone)
 
 
+def periodic(settings: Settings) -> MultipleCronTriggerTimetable | DeltaTriggerTimetable:
+    """Runs every `lists.refresh_minutes`: at the same times each day, if that period divides a day."""
+    period, hours = settings.lists.refresh_minutes, dict[int, list[str]]()
+    if _MINUTES_A_DAY % period:
+        return DeltaTriggerTimetable(timedelta(minutes=period))
+    for start in range(_MINUTES_PAST % period, _MINUTES_A_DAY, period):
+        hours.setdefault(start % 60, []).append(str(start // 60))
+    crons = (f"{minute} {'*' if len(at) == 24 else ','.join(at)} * * *" for minute, at in hours.items())
+    return MultipleCronTriggerTimetable(*crons, timezone=settings.timezone)
+
+
 def day_field(default: str) -> Param:
     return Param(None, type=["null", "string"], format="date", title="Day", description=f"If empty: {default}.")
 
 
 def shared(settings: Settings) -> dict[str, Any]:
-    """The arguments that all three take. Tasks that do heavy work raise the time limit."""
+    """The arguments that they all take. Tasks that do heavy work raise the time limit."""
     options = settings.airflow
     lasting = RetryRule(Refused, RetryAction.FAIL, reason="The data or a setting has to change first")
     tasks = {
@@ -111,6 +129,12 @@ def only_announces() -> bool:
 def announce(asset: Asset, **extra: Any) -> None:
     """Describe the event that this task's success emits."""
     get_current_context()["outlet_events"][asset].extra = extra
+
+
+def announce_lists(site: Workspace, manifest: dict[str, Any]) -> None:
+    """Send the manifest as this task's `LISTS` event. The caller holds the lock "announce"."""
+    announce(LISTS, night=str(date.fromisoformat(manifest["day"]) - ONE_DAY), **manifest)
+    export.note_announced(site, manifest)
 
 
 def this_night() -> tuple[Workspace, date]:

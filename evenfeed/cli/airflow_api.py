@@ -7,7 +7,7 @@ import httpx
 
 from evenfeed.lake.errors import EvenfeedError
 
-DAGS = ("evenfeed_ingest", "evenfeed_retrain", "evenfeed_score")
+DAGS = ("evenfeed_ingest", "evenfeed_retrain", "evenfeed_score", "evenfeed_refresh")
 USER = "admin"
 
 

@@ -1,4 +1,4 @@
-"""The three DAGs under `dag.test()`, which returns normally when tasks fail, so every state is asserted."""
+"""The DAGs under `dag.test()`, which returns normally when tasks fail, so every state is asserted."""
 
 import json
 import subprocess
@@ -15,6 +15,7 @@ from evenfeed.jobs.quality import gate
 
 pytestmark = pytest.mark.airflow
 
+NAMES = ["ingest", "refresh", "retrain", "score"]
 TRAINING = ["train_sentirec", "train_lstur-ini"]
 
 
@@ -129,10 +130,27 @@ _DESCRIBE = """
 import json, sys
 from airflow.dag_processing.dagbag import DagBag
 bag = DagBag(sys.argv[1])
+from airflow.serialization.encoders import coerce_to_core_timetable
+from airflow.timetables.base import TimeRestriction
+from evenfeed.dags.wiring import periodic
+from evenfeed.jobs.config.settings import Settings
+
+def gaps(minutes):
+    settings = Settings(timezone="Asia/Kolkata", lists={"refresh_minutes": minutes})
+    timetable, last, times = coerce_to_core_timetable(periodic(settings)), None, []
+    no_limits = TimeRestriction(None, None, catchup=False)
+    for _ in range(30):
+        run = timetable.next_dagrun_info(last_automated_data_interval=last, restriction=no_limits)
+        last, times = run.data_interval, [*times, run.run_after.timestamp()]
+    return sorted({round((later - earlier) / 60) for earlier, later in zip(times, times[1:])})
+
+refresh = bag.dags["evenfeed_refresh"]
 fields = "pool", "queue", "executor", "retries", "execution_timeout", "on_failure_callback"
 print(json.dumps({
     "errors": bag.import_errors,
     "heavy": sorted({"torch", "pyspark", "great_expectations"} & set(sys.modules)),
+    "gaps": {minutes: gaps(minutes) for minutes in (5, 7, 45, 60, 90, 1000, 1440)},
+    "refresh": [refresh.max_active_runs, refresh.catchup],
     "pages": {name: dag.doc_md for name, dag in bag.dags.items()},
     "modes": [task.mode for dag in bag.dags.values() for task in dag.tasks if hasattr(task, "mode")],
     "tasks": {
@@ -153,8 +171,7 @@ def parsed(tmp_path_factory):
     before = sorted(site.home.rglob("*"))
     (folder / "dags").mkdir()
     (folder / "dags" / "news.py").write_text(
-        "# Evenfeed's Airflow DAGs\n"
-        + "".join(f"from evenfeed.dags.{name} import evenfeed_{name}\n" for name in ("ingest", "retrain", "score"))
+        "# Evenfeed's Airflow DAGs\n" + "".join(f"from evenfeed.dags.{name} import evenfeed_{name}\n" for name in NAMES)
     )
     chosen = ["airflow.gpu_queue=gpu", "airflow.gpu_executor=LocalExecutor", *notifier_settings(folder / "alerts")]
     variables = environment(folder / "airflow", site.home) | {"EVENFEED_SET": json.dumps(chosen)}
@@ -169,7 +186,7 @@ def test_parsing_changes_nothing_in_the_workspace(parsed):
 
 def test_dag_files_parse_without_the_heavy_libraries(parsed):
     assert (parsed["errors"], parsed["heavy"]) == ({}, [])
-    assert sorted(parsed["pages"]) == ["evenfeed_ingest", "evenfeed_retrain", "evenfeed_score"]
+    assert sorted(parsed["pages"]) == [f"evenfeed_{name}" for name in NAMES]
 
 
 def test_every_task_has_a_time_limit_a_notifier_and_a_word_for_the_person_on_call(parsed):
@@ -177,6 +194,11 @@ def test_every_task_has_a_time_limit_a_notifier_and_a_word_for_the_person_on_cal
         for name, task in tasks.items():
             assert task["execution_timeout"] and task["on_failure_callback"], name
             assert f"`{'train_*' if name in TRAINING else name}`" in parsed["pages"][dag]
+
+
+def test_refreshes_keep_their_period_run_one_at_a_time_and_never_catch_up(parsed):
+    assert parsed["gaps"] == {minutes: [int(minutes)] for minutes in parsed["gaps"]}
+    assert parsed["refresh"] == [1, False]
 
 
 def test_waiting_holds_no_worker(parsed):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from airflow_support import DAYS, dag_runs, deliver, new_site, simulated_days
-from saved import next_day, unpack
+from saved import exported, next_day, unpack
 from support import cli, rows, write
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
@@ -14,6 +14,7 @@ from evenfeed.jobs.data import published
 from evenfeed.jobs.ingest import landing
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.quality import gate, profile
+from evenfeed.jobs.schedule import night
 
 pytestmark = pytest.mark.airflow
 
@@ -96,6 +97,30 @@ def test_articles_that_come_a_day_after_their_logs_still_give_a_model(tmp_path, 
     assert second.events == {"evenfeed_samples": {"day": str(DAYS[0]), "night": str(DAYS[1]), "backfill": False}}
     assert run("retrain", DAYS[0], on=site).state == "success"
     assert site.lake.days("promotions") == [DAYS[0]]
+
+
+def test_a_refresh_waits_for_a_night_announces_each_change_once_and_is_red_once_for_a_bad_file(tmp_path, run, spark):
+    site, today = new_site(tmp_path / "site", "airflow.settle_seconds=0"), datetime.now(UTC).date()
+
+    def land(day):
+        shown = [f"{day},U{day},{day} 00:00:00,N{n},{n % 2}" for n in range(4)]
+        write(site.landing / f"events-{day}.csv", ["impression_id,user_id,time,news_id,clicked", *shown])
+
+    def refresh():
+        found = run("refresh", on=site)
+        return found.tasks["refresh_lists"], found.events, len(found.alerts)
+
+    land(today - ONE_DAY)
+    write(site.landing / "articles.csv", ["news_id,title", *(f"N{n},The park opens gate {n}" for n in range(4))])
+    assert refresh() == ("skipped", {}, 0)
+    assert site.lake.days("impressions") == []
+    assert cli("ingest", site.landing, "--home", site.home).code == 0
+    night.publish(site, today - ONE_DAY)
+    land(today)
+    assert refresh() == ("success", {"evenfeed_lists": export.current(site) | {"night": str(today - ONE_DAY)}}, 0)
+    assert f"U{today}" in exported(site) and not export.unannounced(site)
+    (site.landing / f"more-{today}.csv.gz").write_bytes(b"not gzip")
+    assert [refresh(), refresh()] == [("failed", {}, 1), ("skipped", {}, 0)]
 
 
 def test_lists_written_before_their_day_ended_give_way_and_are_written_again(workspace, tmp_path, spark, monkeypatch):
