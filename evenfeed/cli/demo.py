@@ -1,9 +1,9 @@
 """The commands that make simulated logs."""
 
 import sys
-from datetime import date
+from datetime import date, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,13 +18,15 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _DEMO_SETTINGS = ["train.title_encoder=words", "train.word_vectors=none"]
-DEMO_SIZES: dict[str, Any] = {"days": 3, "impressions": 6000, "readers": 1200, "articles": 1500}
 _HEADLINE_FIGURES = """
     SELECT ranker, round(avg(value) FILTER (metric = 'auc'), 3) AS auc,
         round(avg(value) FILTER (metric = 'ndcg@10'), 3) AS "ndcg@10",
         round(avg(value) FILTER (metric = 'senti@10'), 3) AS "senti@10"
     FROM metrics WHERE segment = 'all' AND day = (SELECT max(day) FROM metrics)
     GROUP BY ranker ORDER BY auc DESC, ranker
+"""
+_NEW_PLACES = """
+    SELECT avg((news_id NOT IN (SELECT news_id FROM pool))::INT) AS share FROM refreshed_lists WHERE rank <= $k
 """
 _GLOOMY_READER = "SELECT user_id FROM readers ORDER BY day DESC, len(history) >= 10 DESC, mood, user_id LIMIT 1"
 
@@ -61,33 +63,44 @@ def simulate(
 @app.command()
 def demo(port: operate.Port = None, home: Home = DEFAULT_HOME, overrides: Overrides = None) -> None:
     """Send simulated logs through the DAGs. Downloads nothing. On a terminal, Airflow stays up until Ctrl-C."""
-    from evenfeed.cli import airflow_local, airflow_night
+    from evenfeed.cli import airflow_local, airflow_night, demo_logs
     from evenfeed.jobs.config.workspace import create
-    from evenfeed.jobs.simulate import simulate
 
     overrides = [*_DEMO_SETTINGS, *(overrides or [])]
     create(home, overrides)
     workspace = options.workspace(home, overrides)
     _require_simulated(workspace)
     if not any(workspace.landing.iterdir()):
-        for folder in simulate(workspace.landing, **DEMO_SIZES):
-            (folder / "_SUCCESS").touch()
+        demo_logs.deliver(workspace)
     port = (airflow_local.free_port(operate.PORT) or 0) if port is None else port
     with airflow_local.running(workspace, overrides, port) as (api, processes):
         operate.print_login(api)
         for day in airflow_night.waiting_days(workspace):
             say(f"Night of {day} (simulated): {airflow_night.send(api, processes, workspace, day)}")
+        _show_refresh(workspace, *demo_logs.morning(workspace))
         _show_results(workspace, overrides)
         if sys.stdin.isatty() and sys.stdout.isatty():
             say("")
             operate.stay_up(api, processes)
 
 
+def _show_refresh(workspace: "Workspace", morning: Path, noon: datetime) -> None:
+    from evenfeed.jobs.schedule.refresh import refresh
+    from evenfeed.sql.views import query
+
+    if morning.exists() and (published := refresh(workspace, [morning], noon)):
+        (share,) = query(workspace.lake, _NEW_PLACES, {"k": published.k})["share"].to_pylist()
+        say(
+            f"Refresh at {noon:%Y-%m-%d %H:%M} (simulated): in {published.readers} lists, {share:.0%} of the places "
+            "now hold articles that the night did not have"
+        )
+
+
 def _show_results(workspace: "Workspace", overrides: list[str]) -> None:
     from evenfeed.sql.views import query
 
     home = workspace.home
-    say("\nThe last simulated day, ranked with only what the night before knew:")
+    say("\nThe last simulated day, ranked with only what was known at the time:")
     explore.query(_HEADLINE_FIGURES, Format.TABLE, home, overrides)
     say("")
     explore.recommend(query(workspace.lake, _GLOOMY_READER)["user_id"][0].as_py(), Format.TABLE, home, overrides)

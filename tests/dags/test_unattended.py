@@ -25,8 +25,8 @@ def test_a_backfill_retrains_once(tmp_path):
         deliver(logs, site, day)
     with up(site) as live:
         api = live.api
-        # SQLite refuses a backfill while the clock's own two runs, which have nothing to do, are writing to it.
-        wait_for(lambda: [run["state"] for run in api.runs()] == ["success"] * 2)
+        # SQLite refuses a backfill while the clock's own runs, which have nothing to do, are writing to it.
+        wait_for(lambda: len(found := api.runs()) >= 2 and all(run["state"] == "success" for run in found))
         api.post("backfills", dag_id="evenfeed_ingest", from_date=f"{DAYS[0]}T00:00Z", to_date=f"{DAYS[-1]}T00:00Z")
         finish(api, scored=1, seconds=900)
         ingests = [(run["run_type"], run["state"]) for run in runs(api, "ingest")]
@@ -77,6 +77,6 @@ def test_a_demo_stopped_in_training_goes_on_to_figures_a_list_and_a_report(tmp_p
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("evenfeed_retrain success") == done.stdout.count("evenfeed_score success") == 3
-    assert "ndcg@10" in done.stdout
+    assert "ndcg@10" in done.stdout and "Refresh at 2025-03-06 12:00" in done.stdout
     report = tmp_path / "reports" / "2025-03-05.html"
     assert report.is_file() and done.stdout.endswith(f"Report: {report}\n")
