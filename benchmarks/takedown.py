@@ -35,7 +35,8 @@ def _publish(site: Workspace, count: int) -> None:
         lake.write(table, articles)
     lake.write("pool", articles, NIGHT)
     read = pa.FixedSizeListArray.from_arrays(ids.take(rng.integers(POOL, size=count * 30)), 30)
-    lake.write("readers", pa.table({"user_id": users, "history": read, "mood": np.zeros(count), "read": read}), NIGHT)
+    readers = {"user_id": users, "history": read, "mood": np.zeros(count), "read": read, "passed": read}
+    lake.write("readers", pa.table(readers), NIGHT)
     picks = np.cumsum(rng.integers(1, 300, (count, K + SPARES)), axis=1)
     picks = rng.permuted(np.where(np.arange(K + SPARES) < 6, np.arange(K + SPARES), picks + 5), axis=1)
     for table, places in (("recommendations", np.arange(K)), ("spares", np.arange(K, K + SPARES))):
@@ -48,6 +49,8 @@ def _publish(site: Workspace, count: int) -> None:
             "score": rng.random(len(rank), np.float32),
             "sentiment": rng.uniform(-1, 1, POOL)[chosen],
             "model_version": pa.repeat("2025-03-05-blend-00000000", len(rank)),
+            "rank_planned": rank,
+            "probability": np.ones(len(rank)),
         }
         lake.write(table, pa.table(columns), NIGHT + ONE_DAY)
     SCORE.run(lake, NIGHT, lambda: Published(count, POOL, None, None, 0, 0, 0, K, SPARES), inputs={})

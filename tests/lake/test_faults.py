@@ -25,6 +25,7 @@ from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.ingest.moved import follow_move
 from evenfeed.jobs.publishing import export
 from evenfeed.jobs.quality import gate
+from evenfeed.jobs.ranking import examination
 from evenfeed.jobs.schedule import night
 from evenfeed.lake import files
 from evenfeed.lake.draft import drafting
@@ -52,7 +53,8 @@ def test_a_workspace_saved_by_any_version_opens_and_ranks(tmp_path, archive):
         3,
         True,
     )
-    query = "SELECT value FROM metrics WHERE day = $day AND ranker = 'served' AND segment = 'all' AND metric = 'auc'"
+    # The saved model must score as it did. How its lists are balanced may change between versions.
+    query = "SELECT value FROM metrics WHERE day = $day AND (ranker, segment, metric) = ('unbalanced', 'all', 'auc')"
     ((saved,),) = rows(site, query, day=LAST)
     site.lake.drop("metrics", LAST)
     assert backtest(site, LAST).champion
@@ -170,6 +172,7 @@ def test_a_day_that_was_lost_comes_back_from_its_files(site, spark):
 
 @pytest.mark.parametrize("name", ["lstur-ini/weights.safetensors", "card.json"])
 def test_a_damaged_model_file_is_named_and_the_lists_stay(site, name, spark):
+    examination.measure(site, LAST)  # the saved night has none, and scoring measures it before it opens the model
     path = site.registry.folder(site.registry.champion(LAST)) / name
     path.write_bytes(path.read_bytes()[:100])
     before = contents(site.home), export.current(site)

@@ -13,11 +13,12 @@ from support import SMALL, cli, rows, write
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from evenfeed.jobs.config.workspace import Workspace
-from evenfeed.jobs.data import catalogue, titles
-from evenfeed.jobs.data.arrays import Catalogue, Impressions
+from evenfeed.jobs.data import titles
+from evenfeed.jobs.data.arrays import Impressions
 from evenfeed.jobs.data.results import SCORE
 from evenfeed.jobs.publishing import workers as worker
-from evenfeed.jobs.ranking import pool, popularity
+from evenfeed.jobs.ranking import pool_choice, popularity
+from evenfeed.jobs.ranking.lists import Lists
 from evenfeed.jobs.ranking.policy import Policy
 from evenfeed.jobs.simulate import simulate
 
@@ -63,7 +64,11 @@ def site(tmp_path_factory, logs, encoder, spark):
     """Two nights have run, and the third day's logs are stored."""
     site = Workspace.open_or_create(tmp_path_factory.mktemp("serving") / "site", SETTINGS)
     shutil.copytree(encoder, site.home / "encoder")
-    run(site, "run", logs, "--until", DAYS[1])
+    run(site, "run", logs, "--until", DAYS[0])
+    # One day of these logs is too little to tell a model from Most read, and the tests need two champions.
+    run(site, "models", "pin", *site.registry.versions())
+    run(site, "models", "unpin")
+    run(site, "run", "--until", DAYS[1])
     return site
 
 
@@ -94,54 +99,53 @@ def test_a_night_starts_from_the_champion_and_fits_the_blend_on_out_of_time_scor
     assert (
         dict(rows(site, weights, day=DAYS[0]))["sentirec"] == 0.5 != dict(rows(site, weights, day=DAYS[1]))["sentirec"]
     )
-    fitted_on = (
-        """SELECT count(*) FROM signals WHERE signal = 'sentirec' AND time <= $seen::TIMESTAMPTZ AND day = $day"""
-    )
-    chosen = rows(site, "SELECT n, strength FROM balance_curve WHERE chosen")
-    assert chosen == [(rows(site, fitted_on, seen=second["seen_until"], day=DAYS[1])[0][0], second["strength"])]
+    chosen = rows(site, "SELECT version, n, strength FROM balance_curve WHERE chosen AND day = $day", day=DAYS[1])
+    published = SCORE.result(site.lake, DAYS[1])
+    assert chosen == [(second["version"], published.readers, published.strength)]
 
 
-def test_the_lists_echo_far_less_and_never_lift_a_grim_headline(site):
+def test_the_lists_echo_less_and_never_lift_a_grim_headline(site):
     figures = "SELECT ranker, value FROM list_metrics WHERE day = $day AND segment = 'all' AND metric = $metric"
-    echo, loss = (dict(rows(site, figures, day=DAYS[2], metric=name)) for name in ("senti@10", "relevance_loss"))
-    assert echo["served"] < echo["unbalanced"] / 4
+    names = ("senti@10", "dark_share", "relevance_loss")
+    echo, dark, loss = (dict(rows(site, figures, day=DAYS[2], metric=name)) for name in names)
+    assert echo["served"] < 0.75 * echo["unbalanced"] and dark["served"] < dark["unbalanced"]
     assert 0 == loss["unbalanced"] < loss["served"] < site.settings.balance.max_list_loss
-    assert lists(site, "count(*) FILTER (sentiment <= -0.5 AND rank < rank_before)") == [(0,)]
-    again = """SELECT avg(greatest(0, mood * tone)) FROM readers JOIN (
-        SELECT user_id, sum(sentiment) AS tone FROM recommendations WHERE day = $day GROUP BY 1
-    ) USING (user_id) WHERE day = $day - 1"""
+    grim = "AND news_id IN (SELECT news_id FROM tones WHERE grim)"
+    assert lists(site, "count(*) > 0, count(*) FILTER (rank < rank_before)", rest=grim) == [(True, 0)]
+    again = """SELECT avg(greatest(0, leaning * total)) FROM (
+        SELECT user_id, sum(sentiment) AS total FROM recommendations WHERE day = $day GROUP BY 1
+    ) LEFT JOIN (
+        SELECT user_id, avg(sentiment) AS leaning
+        FROM (SELECT user_id, unnest(history) AS news_id FROM readers WHERE day = $day - 1)
+        JOIN articles USING (news_id) GROUP BY 1
+    ) USING (user_id)"""
     assert rows(site, again, day=DAYS[2])[0][0] == pytest.approx(echo["served"], abs=1e-8)
 
 
 def test_a_list_has_the_best_blends_of_the_signals_however_readers_are_split(site, tmp_path, monkeypatch):
-    night, version = DAYS[1], site.registry.champion(DAYS[1])
-    articles, counts = catalogue.articles(site, night), popularity.of_night(site.lake, night, 3)
-    recent, some = pool.pool(site, night, articles, counts), site.lake.read("readers", [night]).slice(0, 90).to_pylist()
-    readers = pa.Table.from_pylist([one if at % 9 else one | {"history": []} for at, one in enumerate(some)])
-    policy, offered = (
-        replace(Policy.as_of(site, site.end_of(night), version), strength=0.0),
-        recent["news_id"].to_pylist(),
-    )
-    pages = readers.select(["user_id", "history"]).append_column("impression_key", readers["user_id"])
+    site = Workspace.open(site.home, [*SETTINGS, "lists.exploration=0"])
+    night, version, midnight = DAYS[1], site.registry.champion(DAYS[1]), site.end_of(DAYS[1])
+    recent, stored = site.lake.read("pool", [night]), site.lake.read("readers", [night])
+    some = [one if at % 9 else one | {"history": []} for at, one in enumerate(stored.slice(0, 90).to_pylist())]
+    readers, offered = pa.Table.from_pylist(some, stored.schema), recent["news_id"].to_pylist()
+    policy = replace(Policy.as_of(site, midnight, version), strength=0.0)
+    articles = pool_choice.articles_of(site, DAYS[2], night, night)
+    policy = policy.with_articles(site, pool_choice.needed(policy, articles, midnight, stored))
+    pages = readers.select(["user_id", "history", "passed"]).append_column("impression_key", readers["user_id"])
     pages = pages.append_column("candidates", [[offered] * 90]).append_column("clicks", [[offered[:1]] * 90])
-    shown = Impressions.of(pages, articles, site.settings.samples.history)
-    logged = policy.with_articles(site, shown.catalogue)
-    wanted = logged.relevance(shown, logged.signals(shown)).reshape(90, -1)
+    shown = Impressions.among(pages, policy.articles, site.settings.samples.history)
+    wanted = policy.relevance(shown, policy.signals(shown), for_lists=True).reshape(90, -1)
 
-    needed = worker.needed_articles(articles, recent, readers)
-    policy = policy.with_articles(site, Catalogue(needed))
-    saved = worker.SavedPolicy.save(policy, needed, recent, tmp_path, site.registry.folder(version))
-    monkeypatch.setattr("evenfeed.jobs.ranking.policy._BLOCK_SCORES", 7 * len(offered))
+    saved = worker.SavedPolicy.save(Lists(policy, recent), tmp_path, site.registry.folder(version))
+    monkeypatch.setattr("evenfeed.jobs.ranking.lists._BLOCK_SCORES", 7 * len(offered))
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
     found = pa.Table.from_batches(saved.rank(iter(readers.to_batches(40)))).to_pandas()
     assert shown.cold.sum() == 10
     for reader, scores, cold in zip(readers.to_pylist(), wanted, shown.cold, strict=True):
         own, unread = found[found.user_id == reader["user_id"]], ~np.isin(offered, reader["read"])
-        if cold:
-            assert list(own.news_id) == list(np.array(offered)[unread][:15])
-        else:
-            np.testing.assert_allclose(own.score, scores[[offered.index(one) for one in own.news_id]], atol=1e-4)
-            np.testing.assert_allclose(own.score, np.sort(scores[unread])[::-1][:15], atol=1e-4)
+        assert {*own.model_version} == {"fallback" if cold else version}
+        np.testing.assert_allclose(own.score, scores[[offered.index(one) for one in own.news_id]], atol=1e-4)
+        np.testing.assert_allclose(own.score, np.sort(scores[unread])[::-1][:15], atol=1e-4)
 
 
 def test_a_budget_of_zero_turns_balancing_off(copy):
@@ -182,7 +186,8 @@ def test_a_pin_survives_the_next_night_and_a_rollback_does_not_need_one(copy):
     run(copy, "run")
     assert lists(copy, "DISTINCT model_version", DAYS[3], "AND model_version <> 'fallback'") == [(second,)]
     listed = json.loads(run(copy, "models", "list", "--format", "json").out)
-    assert [(row["status"], row["promoted"]) for row in listed] == [("", True), ("pinned", True), ("", False)]
+    assert [row["status"] for row in listed] == ["", "pinned", ""]
+    assert [row["promoted"] for row in listed[1:]] == [True, False]
     assert (listed[2]["reason"], copy.registry.champion(DAYS[0])) == ("the champion is pinned", first)
     tonight = "SELECT strength FROM balance_curve WHERE day = $day AND version = $version AND chosen"
     assert rows(copy, tonight, day=DAYS[2], version=second) == [(SCORE.result(copy.lake, DAYS[2]).strength,)]

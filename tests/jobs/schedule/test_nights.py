@@ -38,9 +38,9 @@ def test_every_active_reader_has_a_full_list_of_recent_unread_articles(site):
         site,
         """WITH read AS (
             SELECT DISTINCT user_id, unnest(history || coalesce(clicks, [])) AS news_id, 1 AS was FROM impressions
-        )
-        SELECT count(DISTINCT user_id), count(*), count(was), bool_and(first_seen_at >= '2025-03-04'),
-            min(rank), max(rank)
+        ), still_read AS (SELECT unnest(clicks) FROM impressions WHERE day = $day - 1)
+        SELECT count(DISTINCT user_id), count(*), count(was),
+            bool_and(first_seen_at >= '2025-03-04' OR news_id IN (FROM still_read)), min(rank), max(rank)
         FROM recommendations JOIN articles USING (news_id) LEFT JOIN read USING (user_id, news_id) WHERE day = $day""",
         day=DAYS[3],
     ) == [(active, 10 * active, 0, True, 1, 10)]
@@ -54,10 +54,11 @@ def test_only_a_reader_with_no_history_gets_the_fallback_list(site):
         day=DAYS[3],
     )
     assert sorted(found) == [(False, site.registry.champion(DAYS[2])), (True, "fallback")]
-    popular = rows(
-        site, "SELECT news_id FROM pool WHERE day = $day ORDER BY popularity DESC, fallback_rank LIMIT 10", day=DAYS[2]
-    )
-    assert rows(site, "SELECT news_id FROM recommendations WHERE user_id = 'cold' ORDER BY rank") == popular
+    # The reader has been shown these three, which moves them down.
+    others = "news_id NOT IN ('T1', 'T2', 'H1')"
+    own = rows(site, f"SELECT news_id FROM recommendations WHERE user_id = 'cold' AND {others} ORDER BY rank")
+    best = rows(site, f"SELECT news_id FROM pool WHERE day = $day AND {others} ORDER BY score DESC", day=DAYS[2])
+    assert len(own) >= 8 and own == best[: len(own)]
 
 
 def test_one_title_appears_once_and_not_to_a_reader_of_its_twin(copy):
@@ -73,10 +74,12 @@ def test_one_title_appears_once_and_not_to_a_reader_of_its_twin(copy):
     assert (twins["cold"], twins["unlabelled"], twins["twin"], twins["twin2"]) == (1, 1, 0, 0)
 
 
-def test_mood_is_the_mean_sentiment_of_the_history(site):
-    query = """SELECT max(abs(mood - mean)) FROM (SELECT any_value(mood) AS mood, avg(sentiment) AS mean
-        FROM (SELECT *, unnest(history) AS news_id FROM readers) JOIN articles USING (news_id) GROUP BY day, user_id)"""
-    assert rows(site, query)[0][0] < 1e-9
+def test_mood_is_the_mean_tone_of_a_history_of_five_or_more(site):
+    query = """SELECT count(tone) >= 5, any_value(mood), avg(tone)
+        FROM (SELECT *, unnest(history) AS news_id FROM readers) JOIN tones USING (news_id) GROUP BY day, user_id"""
+    enough, mood, mean = np.array(rows(site, query), float).T
+    assert 0 < enough.mean() < 1
+    np.testing.assert_allclose(mood, np.where(enough, mean, 0), atol=1e-6)
 
 
 def test_metrics_can_be_recomputed_from_the_backtest(site):
@@ -155,7 +158,10 @@ def test_a_days_clicks_and_later_logs_change_neither_its_ranks_nor_earlier_outpu
     other = Workspace.open(tmp_path / "other")
 
     assert table(other, "backtest", DAYS[1]) != table(site, "backtest", DAYS[1])
-    ranks = "SELECT day, ranker, impression_key, news_id, rank FROM backtest WHERE day <= $day ORDER BY ALL"
+    # Two rankers count the day's clicks up to the last full hour, so they know none only in its first.
+    ranks = """SELECT day, ranker, impression_key, news_id, rank
+        FROM backtest JOIN impressions USING (day, impression_key)
+        WHERE day <= $day AND (ranker NOT IN ('refreshed', 'most_read') OR day < $day OR hour(time) = 0) ORDER BY ALL"""
     assert rows(other, ranks, day=DAYS[1]) == rows(site, ranks, day=DAYS[1])
     assert table(other, "recommendations", DAYS[1]) == table(site, "recommendations", DAYS[1])
     for name in ("impressions", "quality", "samples", "promotions", "readers", "pool", "backtest", "metrics"):
@@ -256,7 +262,9 @@ def test_the_export_holds_the_lists_their_spares_and_the_fallback(site):
     content = (site.export / manifest["file"]).read_bytes()
     assert hashlib.sha256(content).hexdigest() == manifest["sha256"]
     lines = {line["user_id"]: line for line in map(json.loads, content.splitlines())}
-    assert lines.pop(manifest["fallback_key"])["items"] == lines["cold"]["items"]
+    best = rows(site, "SELECT news_id FROM pool WHERE day = $day ORDER BY score DESC LIMIT 10", day=DAYS[2])
+    assert lines.pop(manifest["fallback_key"])["items"] == [news_id for (news_id,) in best]
+    assert manifest["as_of"] == f"{DAYS[3]}T00:00:00+00:00"
     stored = rows(
         site,
         "SELECT user_id, list(news_id ORDER BY rank) FROM recommendations WHERE day = $day GROUP BY 1",
