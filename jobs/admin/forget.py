@@ -57,7 +57,7 @@ def forget(workspace: Workspace, user_id: str) -> Forgetting:
         # The current lists are written again from the lake. Earlier ones and any half-written file are deleted.
         export.export(workspace)
         export.delete_files(workspace, keep={(export.current(workspace) or {}).get("file")})
-        for working in (lake.checkpoints, lake.experiments):
+        for working in (lake.checkpoints, lake.experiments, lake.reader_vectors):
             lake.replace_folder(working, None)
         try:
             versions = erase_reader(lake, user_id)

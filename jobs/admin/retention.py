@@ -129,6 +129,7 @@ def prune(workspace: Workspace) -> Plan:
         if "readers" in found.days and not refreshed_at(workspace):  # they have no days, and nothing reads them now
             for table in filter(lake.paths, ("refreshed_lists", "refreshed_readers")):
                 lake.write(table, [])
+            lake.replace_folder(lake.reader_vectors, None)
         if found.rejects:
             lake.amend("rejects", None, lambda rows: rows.filter(~ds.field("delivery").isin(found.deliveries)))
         for kind, versions in found.versions.items():

@@ -1,7 +1,7 @@
 """Publishing the lists again as of a moment between two nights, with the last night's champion."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, date, datetime
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from evenfeed.jobs.runtime import progress
 from evenfeed.lake.draft import drafting
 from evenfeed.lake.schemas import ANONYMOUS, TABLES
 from evenfeed.lake.store import write_part
+from evenfeed.lake.vectors import ReaderVectors
 from evenfeed.sql.engine import select
 
 _READERS_A_BLOCK = 20_000
@@ -60,7 +61,8 @@ def publish(workspace: Workspace, night: date, moment: datetime, inputs: str) ->
         )
         published, recent = found.published, found.lists.pool
         offered = [offers.of_places(pool.fallback_list(recent, published.k + published.spares), moment, published)]
-        for places in _checked_places(workspace, found.lists, readers):
+        lists = replace(found.lists, kept=ReaderVectors(lake, f"{day}-{published.champion}"))
+        for places in _checked_places(workspace, lists, readers):
             write_part("refreshed_lists", places, folders["refreshed_lists"])
             offered.append(offers.of_places(places, moment, published))
         # On a small site, a second file would cost as much as the lists in it.

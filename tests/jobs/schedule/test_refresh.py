@@ -261,7 +261,9 @@ def test_the_released_workspace_is_refreshed_rolled_back_pruned_and_made_to_forg
     assert [one["news_id"] for one in json.loads(run(site, "recommend", READER, "--format", "json"))["list"]] == (
         lists.pop(READER)["items"]
     )
+    assert site.lake.reader_vectors.exists()
     run(site, "forget", READER)
+    assert not site.lake.reader_vectors.exists()
     assert (as_of(site), exported(site)) == (noon, lists)
     assert [table for (table, _), found in contents(site.home).items() if READER in "".join(found)] == []
     monkeypatch.setattr(calendar, "due_night", lambda *_: date(2025, 3, 5))
