@@ -72,14 +72,21 @@ class Period:
     def pool(self) -> pa.Table:
         return pool_choice.choose(self.policy, self.midnight)
 
+    @cached_property
+    def _readers(self) -> tuple[pa.Table, np.ndarray]:
+        """Each reader's first visit, and the reader of each visit.
+
+        A reader who comes twice has one list. The history that a later line carries may hold reads since the refresh.
+        """
+        reader = codes(self.visits["user_id"])
+        return self.visits.take(np.unique(reader, return_index=True)[1]), reader
+
     def refreshed(self) -> pa.Array:
         """Give each visit the top k of the policy's list."""
         k, policy = self.policy.settings.lists.k, self.policy
         if not len(self.pool):
             return pa.array([[]] * len(self.visits), IDS)
-        # A reader who comes twice has one list. Where lines carry a history, that of the first is used.
-        reader = codes(self.visits["user_id"])
-        readers = self.visits.take(np.unique(reader, return_index=True)[1])
+        readers, reader = self._readers
         places = pa.concat_tables(Lists(policy, self.pool).rank(readers.combine_chunks().to_batches()))
         places = places.filter(ds.field("rank") <= k)
         owner = numbers(pc.index_in(places["user_id"], readers["user_id"]))
@@ -92,7 +99,8 @@ class Period:
         counts = self.policy.current.demand.most_read[now.entries]
         rows = np.flatnonzero((counts > 0) & pool_choice.listable(self.policy, table, self.midnight))
         rows = rows[np.argsort(-counts[rows], kind="stable")]
-        return first_unread(self.policy.articles, rows, self.visits["read"], self.policy.settings.lists.k)
+        readers, reader = self._readers
+        return first_unread(self.policy.articles, rows, readers["read"], self.policy.settings.lists.k).take(reader)
 
 
 def first_unread(articles: Catalogue, rows: np.ndarray, read: Strings, k: int) -> pa.Array:
