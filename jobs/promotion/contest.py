@@ -52,7 +52,10 @@ class Contests:
     own_pages: Contest
     """The AUC of the lists' scores among the articles of our own lists."""
     reads: Contest
-    """The share of the reads that we did not cause which were in the reader's list."""
+    """The share of the reads that we did not cause which were in the reader's list.
+
+    Where the logs cannot tell position from relevance, a click at a known position does not count.
+    """
     warm_readers: int
 
 
@@ -77,8 +80,9 @@ def hold(workspace: Workspace, days: list[date], after: datetime, versions: dict
             visit = np.repeat(np.arange(len(first.visits)), lengths(first.visits["fresh"]))
             lists = {role: one.refreshed() for role, one in by_role.items()} | {MOST_READ: first.most_read()}
             hits = {role: listed(first.visits["fresh"], items) * 1.0 for role, items in lists.items()}
-            uncaused = 1.0 - numbers(first.visits["ours"])[visit]
-            reads.append(pa.table({"user_id": first.visits["user_id"].take(visit), "weight": uncaused, **hits}))
+            confounded = numbers(first.visits["positions"].is_valid()) & (not examined.separable)
+            weight = 1.0 - (numbers(first.visits["ours"]) | confounded)[visit]
+            reads.append(pa.table({"user_id": first.visits["user_id"].take(visit), "weight": weight, **hits}))
             if shown := choices.on_our_lists(first, first.visits).shown:
                 scores = {
                     role: one.policy.relevance(shown, one.policy.signals(shown), True) for role, one in by_role.items()

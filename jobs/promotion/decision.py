@@ -25,6 +25,8 @@ def decide(contests: Contests, seed: int) -> dict[str, Any]:
         return {"reason": f"fewer than {_FEWEST_READERS} readers with a history are held out to judge it"}
     if CHALLENGER not in lists.merit or (pages.readers and CHALLENGER not in pages.merit):
         return {"reason": "its scores are not finite"}
+    if lists.readers < _FEWEST_READERS:
+        return {"reason": f"fewer than {_FEWEST_READERS} readers made choices that can be told from position"}
     found = _judge_lists(lists, seed) | {"list_measure": "auc" if own else "list_recall"}
     on_pages = _judge_pages(pages, seed) if pages.readers >= _FEWEST_READERS else {"reason": None}
     return found | on_pages | {"reason": on_pages["reason"] or found["reason"], "rivalled": CHAMPION in lists.merit}
