@@ -35,7 +35,7 @@ def explore(
     share: np.ndarray,
     draws: np.ndarray,
 ) -> Explored:
-    """Vary each list with the chance `share`. `scores` are [lists, pool], and `new` has columns of the pool.
+    """Vary each list with the chance `share`. `scores` are [lists, pool], and `new` has columns that may rise.
 
     `draws` are two even draws from 0 to 1 for each list.
     """
@@ -47,14 +47,17 @@ def explore(
     rises = can_rise & (change == (position + 1) % 2)
     planned = position - rises + np.roll(rises, -1, axis=1)
 
-    middle, pushed = k // 2, np.zeros((count, 1))
+    middle, pushed, enters = k // 2, np.zeros((count, width)), np.zeros((count, width))
     entering, stops = np.zeros(0, int), np.zeros(0, int)
     if len(new) and width > k > 1:
-        listed = np.zeros(scores.shape, bool)
-        np.put_along_axis(listed, columns[:, :k], True, axis=1)
-        usable = np.isfinite(scores[:, new]) & ~listed[:, new]
-        pushed, drawn = each * usable.mean(axis=1, keepdims=True), (draws[:, 1] * len(new)).astype(int)
-        entering = np.flatnonzero((change[:, 0] == 2) & usable[np.arange(count), drawn])
+        usable, shortlisted = np.isfinite(scores[:, new]), np.isin(columns, new) & np.isfinite(best)
+        # An article moves down when the one that is drawn stood below it, and below the top k.
+        below = usable.sum(axis=1, keepdims=True) - shortlisted.cumsum(axis=1)[:, position.clip(min=k - 1)]
+        pushed = each / len(new) * below * (position >= middle)
+        enters = each / len(new) * shortlisted * (position >= k)
+        drawn = (draws[:, 1] * len(new)).astype(int)
+        listed = (columns[:, :k] == new[drawn, None]).any(axis=1)
+        entering = np.flatnonzero((change[:, 0] == 2) & usable[np.arange(count), drawn] & ~listed)
         article = new[drawn[entering]]
         found = columns[entering] == article[:, None]
         stops = np.where(found.any(axis=1), found.argmax(axis=1), width - 1)
@@ -65,7 +68,7 @@ def explore(
     def of_article(values: np.ndarray) -> np.ndarray:
         return np.take_along_axis(values, planned, axis=1)
 
-    up, down = of_article(each * can_rise), of_article(each * can_fall + pushed * (position >= middle))
+    up, down = of_article(each * can_rise + enters), of_article(each * can_fall + pushed)
     probability = np.select([planned > position, planned < position], [up, down], 1 - up - down)
     if len(entering):
         probability[entering, middle] = each[entering, 0] / len(new)
