@@ -4,11 +4,12 @@
 
 A cell holds showings that are equally relevant. Its appeal drops out once its clicks are given, so a cell that only
 ever stood at one position says nothing. The prior is a power law of unknown exponent, with small departures from it.
+It may also bend, as it does where a fixed share of readers leaves at each position.
 """
 
 import numpy as np
 
-_EXPONENT, _EXPONENT_SPREAD, _DEPARTURE = 0.6, 1.0, 0.1
+_EXPONENT, _EXPONENT_SPREAD, _BEND, _DEPARTURE = 0.6, 1.0, 0.15, 0.1
 _STEPS = 50
 
 
@@ -25,7 +26,8 @@ def fit_examination(showings: np.ndarray, clicks: np.ndarray) -> tuple[np.ndarra
     if positions < 2:
         return np.ones(positions), np.zeros(positions)
     depth = np.log(np.arange(2, positions + 1))
-    precision = np.linalg.inv(_EXPONENT_SPREAD**2 * np.outer(depth, depth) + _DEPARTURE**2 * np.eye(len(depth)))
+    shapes = np.column_stack([_EXPONENT_SPREAD * depth, _BEND * depth**2, _DEPARTURE * np.eye(len(depth))])
+    precision = np.linalg.inv(shapes @ shapes.T)
     prior = np.log(usual_examination(positions))[1:]
 
     def examined(logs: np.ndarray) -> np.ndarray:
