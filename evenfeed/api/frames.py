@@ -21,7 +21,7 @@ def column(frame: pd.DataFrame, name: str, kind: pa.DataType) -> pa.Array:
     try:
         values = pa.array(frame[name], from_pandas=True)
         if pa.types.is_list(kind) and not (pa.types.is_nested(values.type) or values.null_count == len(values)):
-            raise TypeError("each value must be a list of ids")
+            raise TypeError("each value must be a list")
         return pa.nulls(len(frame), kind) if values.null_count == len(values) else values.cast(kind)
     except (pa.ArrowException, TypeError) as error:
         raise EvenfeedError(f"{name} cannot be read as {'text' if kind == TEXT else kind}: {error}.") from None

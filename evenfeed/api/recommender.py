@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 
 from evenfeed.api.frames import column, require
 from evenfeed.jobs.config.workspace import Workspace
+from evenfeed.jobs.data.arrays import lengths, numbers
 from evenfeed.jobs.data.markup import plain_titles
 from evenfeed.jobs.evaluation import predict
 from evenfeed.jobs.ingest.formats.language import ENGLISH
 from evenfeed.jobs.ingest.parse.sentiment import tone
 from evenfeed.lake.errors import EvenfeedError
-from evenfeed.lake.schemas import IDS, NUMBER, TEXT
+from evenfeed.lake.schemas import IDS, NUMBER, RANK, TEXT
 
 
 class Recommender:
@@ -54,8 +55,8 @@ class Recommender:
     ) -> pd.DataFrame:
         """A row for each candidate, in the order given, as `evenfeed predict` writes them and `metrics` reads them.
 
-        `impressions` has the lists `candidates` and `history`. It may have `clicks`, `user_id`, `impression_id` and
-        `impression_key`, as the lake's table of that name does.
+        `impressions` has the lists `candidates` and `history`. It may have `clicks`, `positions`, `user_id`,
+        `impression_id` and `impression_key`, as the lake's table of that name does.
         """
         predictor = self._predictor
         predict.choose(predictor.workspace, self.version, ranker)
@@ -71,7 +72,7 @@ class Recommender:
 
 
 def load(home: str | os.PathLike[str] = "workspace", version: str | None = None) -> Recommender:
-    """A workspace's champion, or another version, with the articles and click rates of its last day of logs."""
+    """A workspace's champion, or another version, with the articles and counts of its last day of logs."""
     workspace = Workspace.open(Path(home))
     version = predict.choose(workspace, version)
     return Recommender(predict.Predictor.of(workspace, version), version)
@@ -94,8 +95,12 @@ def _impressions(frame: pd.DataFrame) -> pa.Table:
             raise EvenfeedError(
                 f"clicks must hold ids of its impression's candidates, and {strays.pop()!r} is not one."
             )
+    positions = column(frame, "positions", pa.list_(RANK))
+    misfits = numbers(positions.is_valid()) & (lengths(positions) != lengths(lists["candidates"]))
+    if misfits.any() or not (numbers(positions.flatten()) >= 1).all():
+        raise EvenfeedError("positions must have a number from 1 for each of its impression's candidates.")
     empty = pa.scalar([], IDS)
-    return pa.table(texts | lists | {"history": lists["history"].fill_null(empty)})
+    return pa.table(texts | lists | {"history": lists["history"].fill_null(empty), "positions": positions})
 
 
 def _articles(frame: pd.DataFrame, language: str) -> pa.Table:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from evenfeed.jobs.data.arrays import Impressions, codes, lengths, numbers
 from evenfeed.jobs.ranking.balancing import Ordered
-from evenfeed.jobs.ranking.examination import Examination
+from evenfeed.jobs.ranking.examination import Examination, positions
 from evenfeed.models import metrics
 from evenfeed.models.ragged import Ragged
 
@@ -32,21 +32,39 @@ def corrected(shown: Impressions, ordered: Ordered, examined: Examination) -> Fi
 
     Such an impression has no figure of accuracy if the logs cannot tell position from relevance.
     """
-    found, looked, rows = figures(shown, ordered.score, ordered.rank), examined.of(shown), shown.candidates
-    placed = rows.sum(~np.isnan(looked)) > 0
-    if not placed.any():
-        return found | {WEIGHT: np.ones(len(shown))}
-    weights = np.nan_to_num(shown.clicked * rows.mean(looked)[rows.rows] / looked)
-    fair = metrics.accuracy_by_position(rows.with_values(ordered.score), rows.with_values(ordered.rank), weights)
-    found |= {name: np.where(placed, one if examined.separable else np.nan, found[name]) for name, one in fair.items()}
-    return found | {WEIGHT: np.where(placed, rows.sum(weights), 1)}
+    found, ranked = figures(shown, ordered.score, ordered.rank), shown.candidates.with_values(ordered.rank)
+    return _by_position(found, ranked, ordered.score, shown.clicked, positions(shown), examined.if_separable(shown))
 
 
 def of_ranks(ranked: pa.Table) -> Figures:
-    """Measure from `mood` and the lists `rank`, `clicked` and `sentiment`. As in MIND's scorer, ranks have no ties."""
-    rank, clicked, sentiment = (pc.list_flatten(ranked[name]) for name in ("rank", "clicked", "sentiment"))
-    rows = Ragged.from_lengths(numbers(rank), lengths(ranked["rank"]))
-    return _figures(rows, -rows.values, numbers(clicked.fill_null(False)), numbers(sentiment), numbers(ranked["mood"]))
+    """Measure as `corrected` does, from `mood` and lists with an entry for each candidate.
+
+    They are `rank`, `clicked`, `sentiment`, `position` and `examination`. As in MIND's scorer, ranks have no ties.
+    """
+    rank, tone, position, looked = (
+        numbers(pc.list_flatten(ranked[name])) for name in ("rank", "sentiment", "position", "examination")
+    )
+    rows, clicked = Ragged.from_lengths(rank, lengths(ranked["rank"])), pc.list_flatten(ranked["clicked"])
+    given = rows, -rank, numbers(clicked.fill_null(False))
+    return _by_position(_figures(*given, tone, numbers(ranked["mood"])), *given, position, looked)
+
+
+def _by_position(
+    found: Figures, ranked: Ragged, scores: np.ndarray, clicked: np.ndarray, position: np.ndarray, looked: np.ndarray
+) -> Figures:
+    """Replace the accuracy of the impressions that have positions. It is NaN where any of `looked` is."""
+    placed = ranked.sum(~np.isnan(position)) > 0
+    if not placed.any():
+        return found | {WEIGHT: np.ones(len(ranked))}
+    weights = np.nan_to_num(clicked * (ranked.sum(looked) / ranked.lengths)[ranked.rows] / looked)
+    fair = metrics.accuracy_by_position(ranked.with_values(scores), ranked, weights)
+    accuracy = {name: np.where(placed, one, found[name]) for name, one in fair.items()}
+    return found | accuracy | {WEIGHT: np.where(placed, ranked.sum(weights), 1)}
+
+
+def weights_of(values: Figures, metric: str) -> np.ndarray:
+    """How much each impression counts towards the mean of that measure."""
+    return values[WEIGHT] if metric in ACCURACY else np.ones(len(values[metric]))
 
 
 def _figures(ranked: Ragged, scores: np.ndarray, clicked: np.ndarray, tone: np.ndarray, mood: np.ndarray) -> Figures:
@@ -58,12 +76,9 @@ def _figures(ranked: Ragged, scores: np.ndarray, clicked: np.ndarray, tone: np.n
 
 def summary(values: Figures, reader: np.ndarray, members: dict[str, np.ndarray]) -> list[dict[str, Any]]:
     """Each measure's mean and standard error, in each segment."""
-    weights = dict.fromkeys(ACCURACY, values.get(WEIGHT, np.ones(len(reader))))
     return [
         {"segment": segment, "metric": metric}
-        | asdict(
-            metrics.summarise(value[member], reader[member], weights[metric][member] if metric in weights else None)
-        )
+        | asdict(metrics.summarise(value[member], reader[member], weights_of(values, metric)[member]))
         for segment, member in members.items()
         for metric, value in values.items()
         if metric != WEIGHT

@@ -20,10 +20,12 @@ from evenfeed.jobs.evaluation import measure
 from evenfeed.jobs.ingest.side_lake import ingest_aside, keep_reads
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.ranking.balancing import Ordered
+from evenfeed.jobs.ranking.examination import positions
 from evenfeed.jobs.ranking.policy import SERVED, UNBALANCED, Policy
 from evenfeed.jobs.runtime import progress
 from evenfeed.lake import files
 from evenfeed.lake.errors import EvenfeedError
+from evenfeed.lake.schemas import RANK
 from evenfeed.sql.engine import select
 
 log = logging.getLogger(__name__)
@@ -64,13 +66,14 @@ class Predictor:
         blocks = Impressions.blocks(impressions, known, self.workspace.settings.samples.history)
         return pa.concat_tables(self._rows(shown, policy.rank_candidates(shown, [name])[name]) for shown in blocks)
 
-    @staticmethod
-    def _rows(shown: Impressions, ordered: Ordered) -> pa.Table:
+    def _rows(self, shown: Impressions, ordered: Ordered) -> pa.Table:
         lists = {
             "rank": ordered.rank,
             "score": ordered.score,
             "clicked": shown.labels,
             "sentiment": pa.array(shown.sentiment, from_pandas=True),
+            "position": pa.array(positions(shown), from_pandas=True).cast(RANK),
+            "examination": pa.array(self.policy.examination.if_separable(shown), from_pandas=True),
         }
         ranked = shown.table.drop_columns(["history", "clicks"]).rename_columns({"candidates": "news_id"})
         for column, values in lists.items():
@@ -122,13 +125,15 @@ def _require_articles(workspace: Workspace, shown: pa.Table, articles: pa.Table)
 
 
 def candidates(ranked: pa.Table) -> Iterator[pa.Table]:
-    """A row for each candidate, a block at a time."""
+    """A row for each candidate, a block at a time. It has `position` and `examination` if any has a position."""
+    placed = ("position", "examination") if ranked["positions"].null_count < len(ranked) else ()
     for block in ranked.to_batches(10_000):
         row = pc.list_parent_indices(block["rank"])
         yield pa.table(
             {name: block[name].take(row) for name in ("impression_key", "impression_id", "user_id")}
             | {name: block[name].flatten() for name in ("news_id", "rank", "score", "clicked", "sentiment")}
             | {"mood": block["mood"].take(row)}
+            | {name: block[name].flatten() for name in placed}
         )
 
 
@@ -151,5 +156,10 @@ def metric_rows(workspace: Workspace, ranked: pa.Table, version: str) -> list[di
             "%s learned from logs up to %s, and %d of these impressions are no later. Only the rows marked `unseen` "
             "are a fair test of it.",
             *(version, f"{seen_until:%Y-%m-%d %H:%M} UTC", (~unseen).sum()),
+        )
+    if pc.list_flatten(ranked["examination"]).null_count > pc.list_flatten(ranked["position"]).null_count:
+        log.warning(
+            "Impressions with positions give no figure of accuracy, because the workspace's logs before them cannot "
+            "tell the effect of position from that of relevance."
         )
     return measure.summary(measure.of_ranks(ranked), codes(ranked["user_id"]), members)

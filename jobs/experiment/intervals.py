@@ -26,16 +26,18 @@ class Measured:
     total: np.ndarray
     """For each impression, summed over the seeds."""
     by_seed: np.ndarray
+    weights: np.ndarray | None
+    """Of the impressions. They are the same for every variant and seed."""
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Measured":
-        return cls(values, values.mean(keepdims=True))
+    def of(cls, values: np.ndarray, weights: np.ndarray | None = None) -> "Measured":
+        return cls(values, np.average(values, weights=weights, keepdims=True), weights)
 
     def __add__(self, more_seeds: "Measured") -> "Measured":
-        return Measured(self.total + more_seeds.total, np.append(self.by_seed, more_seeds.by_seed))
+        return Measured(self.total + more_seeds.total, np.append(self.by_seed, more_seeds.by_seed), self.weights)
 
     def __sub__(self, other: "Measured") -> "Measured":
-        return Measured(self.total - other.total, self.by_seed - other.by_seed)
+        return Measured(self.total - other.total, self.by_seed - other.by_seed, self.weights)
 
     def estimate(self, reader: np.ndarray) -> Estimate:
         """The variances over readers and over seeds are added, with Welch and Satterthwaite's degrees of freedom.
@@ -43,7 +45,7 @@ class Measured:
         What varies with both is counted twice, so the interval errs on the wide side.
         """
         seeds, value = len(self.by_seed), float(self.by_seed.mean())
-        stderr = summarise(self.total / seeds, reader).stderr
+        stderr = summarise(self.total / seeds, reader, self.weights).stderr
         if stderr is None:
             return Estimate(value, None, None)
         variances = np.array([stderr**2, self.by_seed.var(ddof=1) / seeds if seeds > 1 else 0])

@@ -20,6 +20,8 @@ from evenfeed.jobs.ingest.merge import exposures, histories
 from evenfeed.jobs.ingest.side_lake import ingest_aside
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.quality.untrusted_reads import rebuild_histories
+from evenfeed.jobs.ranking import examination
+from evenfeed.jobs.ranking.examination import Examination
 from evenfeed.jobs.training import samples
 from evenfeed.jobs.training.split import between, split
 from evenfeed.lake import files
@@ -42,6 +44,8 @@ class Logs:
     """As the last day of learning knew them."""
     tested: pa.Table
     """The test days' impressions that have both a click and an unclicked article."""
+    examined: Examination
+    """As of the last test day. Only the figures use it."""
 
     @property
     def night(self) -> date:
@@ -91,9 +95,24 @@ def prepare(workspace: Workspace, paths: Sequence[Path], test_days: int | None) 
             f"{first_tested}, where the test begins. Give more logs, choose other --test-days, or let a blocked day "
             "through with --set quality.NAME=VALUE."
         )
+    if not (examined := examination.measure(site, testing[-1])).separable:
+        tested = _without_positions(tested)
     log.info("Training on %s to %s, and testing on %s to %s", learning[0], learning[-1], testing[0], testing[-1])
     blocked = [one.day for one in verdicts if not one.passed]
-    return Logs(site, learning, testing, blocked, catalogue.articles(site, learning[-1]), tested)
+    return Logs(site, learning, testing, blocked, catalogue.articles(site, learning[-1]), tested, examined)
+
+
+def _without_positions(tested: pa.Table) -> pa.Table:
+    kept = tested.filter(tested["positions"].is_null())
+    fact = "These logs cannot tell the effect of position from that of relevance"
+    if not len(kept):
+        raise EvenfeedError(
+            f"{fact}, so no figure of accuracy would mean anything. Give more logs, or logs in which an article "
+            "stands at several positions."
+        )
+    if len(kept) < len(tested):
+        log.warning("%s, so the %d test impressions with positions are left out", fact, len(tested) - len(kept))
+    return kept
 
 
 def _first_of_dev(site: Workspace, delivered: list[Delivery], labelled: list[date]) -> date | None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from evenfeed.jobs.evaluation import measure
 from evenfeed.jobs.experiment import intervals
 from evenfeed.jobs.experiment.intervals import Measured
 from evenfeed.jobs.experiment.study import METRICS, Study
@@ -39,7 +40,8 @@ class Results:
     def add(self, variant: str, seed: int, figures: dict[str, np.ndarray], notes: Row) -> None:
         self.notes.setdefault(variant, []).append(notes)
         for metric in METRICS:
-            one, before = Measured.of(figures[metric]), self._measured.get((variant, metric))
+            one = Measured.of(figures[metric], measure.weights_of(figures, metric))
+            before = self._measured.get((variant, metric))
             self._measured[variant, metric] = before + one if before else one
             self.runs.append({"variant": variant, "seed": seed, "metric": metric, "value": one.by_seed[0], **notes})
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from importlib import import_module, metadata
 from typing import Any
@@ -16,8 +17,11 @@ from evenfeed.jobs.evaluation import measure
 from evenfeed.jobs.experiment import source_code
 from evenfeed.jobs.experiment.logs import Logs
 from evenfeed.jobs.experiment.study import Variant
+from evenfeed.jobs.publishing.job import score
+from evenfeed.jobs.publishing.planning import EmptyPoolError
 from evenfeed.jobs.ranking import balancing
 from evenfeed.jobs.ranking.balancing import Ordered
+from evenfeed.jobs.ranking.examination import Examination
 from evenfeed.jobs.ranking.policy import POPULAR, RANDOM, SERVED, UNBALANCED, Policy
 from evenfeed.jobs.runtime import progress
 from evenfeed.jobs.schedule.night import retrain
@@ -69,9 +73,7 @@ def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings, co
         every = settings.model_dump(exclude={"spark", "airflow", "retention"}) | {"code": code}
         arrays, notes = _once(logs, site, every, lambda trial: _replay(logs, site, trial), variant)
         if notes["fallback"]:
-            log.warning(
-                "%s: no model was promoted with seed %d, so it ranks by popularity", variant.name, settings.seed
-            )
+            log.warning("%s: no model was promoted with seed %d, so it is Most read", variant.name, settings.seed)
         ordered = Ordered(arrays[f"{variant.ranker} rank"], arrays[f"{variant.ranker} score"])
     else:
         own = settings.model_dump(include={"seed", "samples", "train"}, exclude={"train": {"models", "warm_start"}})
@@ -81,16 +83,15 @@ def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings, co
     if variant.strength:
         policy = Policy.as_of(site, site.end_of(logs.night), None).with_articles(site, shown.catalogue)
         ordered = policy.balanced(shown, ordered, variant.strength)
-    figures = same_mood(shown, ordered) if variant.same_mood else measure.figures(shown, ordered.score, ordered.rank)
-    return TrialOutcome(figures, notes)
+    return TrialOutcome((same_mood if variant.same_mood else measure.corrected)(shown, ordered, logs.examined), notes)
 
 
-def same_mood(shown: Impressions, ordered: Ordered) -> Arrays:
+def same_mood(shown: Impressions, ordered: Ordered, examined: Examination) -> Arrays:
     """SentiRec-same drops the candidates of the opposite polarity. They rank last for accuracy, and add no echo."""
     opposite = shown.sentiment_mood[shown.candidates.rows] * shown.sentiment < 0
     ranks = shown.candidates.with_values(shown.candidates.ranks(opposite, ordered.rank))
     scores = ordered.score.astype(np.float64)
-    figures = measure.figures(shown, scores - opposite * (np.ptp(scores) + 1), ranks.values)
+    figures = measure.corrected(shown, Ordered(ranks.values, scores - opposite * (np.ptp(scores) + 1)), examined)
     return figures | metrics.echo(ranks, np.where(opposite, 0, shown.sentiment), shown.sentiment_mood)
 
 
@@ -140,6 +141,9 @@ def _replay(logs: Logs, site: Workspace, trial: Trial) -> tuple[Arrays, Notes]:
     for day in logs.learning:
         retrain(site, day)
     shown, champion = _tested(logs, site), site.registry.champion(logs.night)
+    if champion:
+        with suppress(EmptyPoolError):
+            score(site, logs.night)  # the strength that the budget buys is measured on the night's lists
     policy = Policy.as_of(site, site.end_of(logs.night), champion).with_articles(site, shown.catalogue)
     ranked = policy.rank_candidates(shown, [SERVED, UNBALANCED])
     arrays = {f"{name} {part}": values for name, one in ranked.items() for part, values in vars(one).items()}

@@ -55,12 +55,23 @@ class Examination:
 
     def of(self, shown: Impressions) -> np.ndarray:
         """Give each candidate's weight, or NaN in an impression with no positions."""
-        found = np.full(len(shown.candidates.values), np.nan)
-        if "positions" in shown.table.column_names:
-            given = shown.table["positions"]
-            at = numbers(pc.list_flatten(given)).astype(int) - 1
-            found[(lengths(given) > 0)[shown.candidates.rows]] = np.take(self.weights, at, mode="clip")
-        return found
+        given = positions(shown)
+        return np.where(
+            np.isnan(given), np.nan, np.take(self.weights, np.nan_to_num(given).astype(int) - 1, mode="clip")
+        )
+
+    def if_separable(self, shown: Impressions) -> np.ndarray:
+        """Give the same, but NaN throughout if the weights are only a guess."""
+        return self.of(shown) * (1 if self.separable else np.nan)
+
+
+def positions(shown: Impressions) -> np.ndarray:
+    """Give each candidate's logged position, or NaN in an impression with none."""
+    found = np.full(len(shown.candidates.values), np.nan)
+    if "positions" in shown.table.column_names:
+        given = shown.table["positions"]
+        found[(lengths(given) > 0)[shown.candidates.rows]] = numbers(pc.list_flatten(given))
+    return found
 
 
 def measure(workspace: Workspace, night: date) -> Examination:

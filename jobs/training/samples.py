@@ -31,7 +31,7 @@ def draw(impressions: DataFrame, settings: Samples, seed: int, examined: Examina
     """Draw K negatives for each click, in an order hashed from the seed and the row, so partitioning cannot matter.
 
     They repeat only when the impression has fewer than K. But where it has positions, each is drawn on its own, in
-    proportion to how much its position is looked at. Then being near the top is as likely of a negative as of a click.
+    proportion to how much its position is looked at. So negatives lean to the top as clicks do.
     """
     clicks = impressions.select(
         "impression_key",
