@@ -1,7 +1,7 @@
 -- How accurate and how balanced was each ranker over a span of days?
 -- $since: the first day. Default: all days
 -- $segment = all: or cold (readers with no history), negative or positive (by the reader's mood)
--- Each day is weighted by its number of impressions. Days before the first model are left out.
+-- Each day is weighted by its number of impressions, or of reads. Days before the first model are left out.
 WITH pooled AS (
     SELECT ranker, metric, weighted_avg(value, n) AS value, sum(n) AS n
     FROM metrics
@@ -16,5 +16,6 @@ SELECT
     max(value) FILTER (metric = 'mrr') AS mrr,
     max(value) FILTER (metric = 'ndcg@10') AS "ndcg@10",
     max(value) FILTER (metric = 'senti@10') AS "senti@10",
-    max(value) FILTER (metric = 'signed_senti@10') AS "signed_senti@10"
-FROM pooled GROUP BY ranker ORDER BY auc DESC, ranker
+    max(value) FILTER (metric = 'signed_senti@10') AS "signed_senti@10",
+    max(value) FILTER (metric = 'list_recall') AS list_recall
+FROM pooled GROUP BY ranker ORDER BY auc DESC, list_recall DESC, ranker

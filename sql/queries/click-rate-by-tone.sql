@@ -1,7 +1,7 @@
 -- How often is each tone of headline clicked, in each category?
 -- $since: the first day. Default: all days
 -- $showings = 100: groups with fewer candidates (articles shown) than this are left out
--- VADER's authors call a score within 0.05 of zero neutral.
+-- VADER's authors call a score within 0.05 of zero neutral. The rates do not allow for position.
 SELECT
     category,
     CASE

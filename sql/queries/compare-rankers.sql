@@ -3,7 +3,7 @@
 -- $b = popular: the ranker to compare it with
 -- $since: the first day. Default: all days
 -- The gain is paired by impression. Its 95% margin treats readers as the independent units.
--- Blocked days are left out.
+-- Blocked days are left out. So are impressions with positions, which only `accuracy` allows for.
 WITH pages AS (
     SELECT
         ranker, day, impression_key, user_id,
@@ -11,6 +11,7 @@ WITH pages AS (
         sum(if(clicked AND rank <= 10, 1 / log2(rank + 1), 0))
             / list_sum([1 / log2(place + 2) FOR place IN range(least(count_if(clicked), 10)::INT)]) AS "ndcg@10"
     FROM backtest
+    ANTI JOIN (SELECT day, impression_key FROM impressions WHERE positions IS NOT NULL) USING (day, impression_key)
     WHERE ranker IN ($a, $b) AND day >= coalesce($since::DATE, day) AND day IN (SELECT day FROM metrics)
     GROUP BY ranker, day, impression_key, user_id
     HAVING count_if(clicked) BETWEEN 1 AND count(*) - 1

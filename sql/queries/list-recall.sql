@@ -1,11 +1,15 @@
--- How many of each day's clicks were in the lists from the night before?
--- $segment = returning: only readers who had a list. Use all for every reader
+-- How many of each day's reads were in the reader's list at the time?
+-- $segment = all: or returning (readers who had a list), or uncaused (reads that our own lists did not cause)
+-- `served` is what the site got. `refreshed` and `most_read` are replayed every lists.refresh_minutes.
 SELECT
     day,
-    max(n) AS clicks,
-    max(value) FILTER (metric = 'list_recall' AND ranker = 'served') AS in_list,
-    max(value) FILTER (metric = 'list_recall' AND ranker = 'popular') AS in_popular_list,
-    max(value) FILTER (metric = 'pool_share') AS in_pool
+    max(value) FILTER (metric = 'list_recall' AND ranker = 'served') AS served,
+    max(value) FILTER (metric = 'list_recall' AND ranker = 'refreshed') AS refreshed,
+    max(value) FILTER (metric = 'list_recall' AND ranker = 'most_read') AS most_read,
+    max(value) FILTER (metric = 'list_recall' AND ranker = 'popular') AS popular,
+    max(value) FILTER (metric = 'pool_share' AND ranker = 'served') AS in_nightly_pool,
+    max(value) FILTER (metric = 'pool_share' AND ranker = 'refreshed') AS in_refreshed_pool,
+    max(n) AS reads
 FROM metrics
 WHERE segment = $segment AND metric IN ('list_recall', 'pool_share')
 GROUP BY day ORDER BY day
