@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenfeed.cli.output import show
+from evenfeed.cli.output import show, show_tables
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
 from evenfeed.jobs.data import catalogue, titles
 from evenfeed.jobs.data.arrays import BY_TIME, Impressions, codes, numbers
@@ -20,14 +20,18 @@ from evenfeed.jobs.evaluation import measure
 from evenfeed.jobs.evaluation.backtest import backtest
 from evenfeed.jobs.evaluation.measure import Figures
 from evenfeed.jobs.ingest.job import ingest
+from evenfeed.jobs.publishing.job import score
 from evenfeed.jobs.quality import gate
-from evenfeed.jobs.ranking.policy import Policy
+from evenfeed.jobs.ranking import balancing, examination
+from evenfeed.jobs.ranking.balancing import Ordered
+from evenfeed.jobs.ranking.policy import MOST_READ, POPULAR, RANDOM, Policy
 from evenfeed.jobs.schedule.night import retrain
 from evenfeed.jobs.training.samples import build_samples
 from evenfeed.lake.branches import branch
 from evenfeed.lake.schemas import TABLES
 from evenfeed.models.metrics import summarise
 from evenfeed.models.sentences import Encoder
+from evenfeed.sql.engine import select
 
 VARIANTS = {
     "default": [],
@@ -39,6 +43,10 @@ VARIANTS = {
     "paper": ["preset=paper", "train.models=sentirec,nrms,lstur-ini,lstur-con"],
 }
 _MEASURES = ["auc", "ndcg@10", "senti@10", "signed_senti@10", "toneless_share"]
+_LIST_RECALL = """
+    SELECT $variant AS variant, ranker, sum(n) AS reads, round(weighted_avg(value, n), 4) AS list_recall
+    FROM metrics WHERE metric = 'list_recall' AND segment = 'all' GROUP BY ranker ORDER BY list_recall DESC, ranker
+"""
 
 
 def prepared(logs: Path, folder: Path, until: date) -> Workspace:
@@ -52,10 +60,11 @@ def prepared(logs: Path, folder: Path, until: date) -> Workspace:
 
 
 def replay(base: Workspace, name: str, overrides: list[str], until: date) -> Workspace:
-    """The nights' training, promotion and backtests with other settings. Steps that are done are skipped."""
+    """The nights' training, promotion, lists and backtests with other settings. Steps that are done are skipped."""
     site = replace(Workspace.open(base.home, overrides), lake=branch(base.lake, base.home.with_name(name), TABLES))
     for day in gate.passed_days(site.lake, (day for day in site.lake.days("impressions") if day < until)):
         retrain(site, day)
+        score(site, day)
         backtest(site, day + ONE_DAY)
     return site
 
@@ -66,16 +75,16 @@ def logged(site: Workspace, day: date) -> Impressions:
 
 
 def stored_rankings(site: Workspace, day: date, shown: Impressions) -> dict[str, Figures]:
-    stored, found = site.lake.read("backtest", [day]), {}
+    stored, examined, found = site.lake.read("backtest", [day]), examination.stored(site.lake, day), {}
     for ranker in pc.unique(stored["ranker"]).to_pylist():
         rows = stored.filter(pc.field("ranker") == ranker)
-        found[ranker] = measure.figures(shown, *(numbers(pc.list_flatten(rows[name])) for name in ("score", "rank")))
+        ordered = Ordered(*(numbers(pc.list_flatten(rows[name])) for name in ("rank", "score")))
+        found[ranker] = measure.corrected(shown, ordered, examined)
     return found
 
 
-def other_scores(site: Workspace, day: date, shown: Impressions) -> dict[str, np.ndarray]:
-    """Untrained rankings by sentence vectors, the least echo possible, and the blend without each signal."""
-    encoder = Encoder.named(titles.locate(site, site.settings.train.title_encoder))
+def untrained_cosine(site: Workspace, shown: Impressions, encoder: Encoder) -> np.ndarray:
+    """Each candidate's mean cosine with the three nearest headlines of its reader's history."""
     vectors = titles.texts(site, shown.catalogue, encoder).vectors.astype(np.float32)
     history, cosines = shown.visitors.history.take(shown.visitors.of_row), []
     for candidates, read in zip(
@@ -83,21 +92,26 @@ def other_scores(site: Workspace, day: date, shown: Impressions) -> dict[str, np
     ):
         nearest = np.sort(vectors[candidates] @ vectors[read].T, axis=1)[:, -3:]
         cosines.append(nearest.sum(axis=1) / max(nearest.shape[1], 1))
-    scores = {
-        "untrained cosine": np.concatenate(cosines),
-        "least echo": -shown.sentiment_mood[shown.candidates.rows] * np.nan_to_num(shown.sentiment),
-    }
+    return np.concatenate(cosines)
+
+
+def other_scores(site: Workspace, day: date, shown: Impressions) -> dict[str, np.ndarray]:
+    """An untrained ranking by sentence vectors, the least echo possible, and the blend without each signal."""
+    encoder = titles.configured_encoder(site)
+    scores = {"untrained cosine": untrained_cosine(site, shown, encoder)} if encoder else {}
+    scores["least echo"] = -shown.sentiment_mood[shown.candidates.rows] * np.nan_to_num(shown.sentiment)
     night = day - ONE_DAY
     if champion := site.registry.champion(night):
         policy = Policy.as_of(site, site.end_of(night), champion).with_articles(site, shown.catalogue)
         signals = policy.signals(shown)
-        for name, values in signals.items():
-            scores[f"blend without {name}"] = policy.relevance(shown, signals | {name: np.zeros_like(values)})
+        for name in (name for name in signals if policy.blend and policy.blend.weights.get(name)):
+            scores[f"blend without {name}"] = policy.relevance(shown, signals | {name: np.zeros_like(signals[name])})
     return scores
 
 
-def interval(values: np.ndarray, readers: np.ndarray) -> str:
-    found = summarise(values, readers)
+def interval(figures: Figures, name: str, readers: np.ndarray, less: np.ndarray | float = 0.0) -> str:
+    """Give a measure's mean and margin. NaN in `less` leaves an impression out."""
+    found = summarise(figures[name] - less, readers, measure.weights_of(figures, name))
     return "" if found.stderr is None else f"{found.value:.4f} ± {1.96 * found.stderr:.4f}"
 
 
@@ -116,17 +130,22 @@ def main() -> None:
     days = gate.passed_days(base.lake, window(given.until, (given.until - given.since).days + 1))
     shown = {day: logged(base, day) for day in days}
     parts: dict[tuple[str, str], list[Figures]] = {}
+    recalls = []
     for variant in dict.fromkeys(["default", *given.variants]):
         site = replay(base, variant.replace("/", "-"), VARIANTS.get(variant, variant.split()), given.until)
+        recalls.append(select(_LIST_RECALL, metrics=site.lake.dataset("metrics", days), variant=variant))
         for day in days:
             found = stored_rankings(site, day, shown[day])
             if variant == "default":
-                others = other_scores(site, day, shown[day])
-                found |= {name: measure.figures(shown[day], scores) for name, scores in others.items()}
+                examined = examination.stored(site.lake, day)
+                for name, scores in other_scores(site, day, shown[day]).items():
+                    found[name] = measure.corrected(shown[day], balancing.by_score(shown[day], scores), examined)
             for ranker, figures in found.items():
-                if variant == "default" or ranker not in ("popular", "random"):
+                if variant == "default" or ranker not in (POPULAR, RANDOM, MOST_READ):
                     parts.setdefault((variant, ranker), []).append(figures)
 
+    show_tables(recalls)
+    print()
     joined = {key: measure.joined(by_day) for key, by_day in parts.items()}
     readers = codes(pa.concat_tables(one.table for one in shown.values())["user_id"])
     reference = joined["default", "unbalanced"]
@@ -134,8 +153,8 @@ def main() -> None:
     show(
         ["variant", "ranker", *_MEASURES, *(f"{name} less default unbalanced" for name in paired)],
         (
-            [*key, *(interval(found[name], readers) for name in _MEASURES)]
-            + [interval(found[name] - reference[name], readers) for name in paired]
+            [*key, *(interval(found, name, readers) for name in _MEASURES)]
+            + [interval(found, name, readers, reference[name]) for name in paired]
             for key, found in joined.items()
         ),
     )
@@ -145,7 +164,7 @@ def main() -> None:
         ["segment", "impressions", "ranker", *_MEASURES],
         (
             [segment, int(member.sum()), ranker]
-            + [interval(joined["default", ranker][name][member], readers[member]) for name in _MEASURES]
+            + [interval(joined["default", ranker], name, readers, np.where(member, 0, np.nan)) for name in _MEASURES]
             for segment, member in measure.segments(cold, mood).items()
             for ranker in ("unbalanced", "served")
         ),

@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from benchmarks.logs import Logs, Row, seconds
-from evenfeed.jobs.config.workspace import Workspace
-from evenfeed.jobs.data import catalogue
+from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
 from evenfeed.jobs.data.arrays import Catalogue
+from evenfeed.jobs.data.results import PROMOTE
 from evenfeed.jobs.publishing import workers
 from evenfeed.jobs.quality import gate
-from evenfeed.jobs.ranking import pool
+from evenfeed.jobs.ranking import pool_choice
+from evenfeed.jobs.ranking.lists import Lists
 from evenfeed.jobs.ranking.policy import Policy
 from evenfeed.jobs.runtime import spark
 from evenfeed.jobs.schedule.night import retrain
@@ -31,47 +32,49 @@ _BRIEFLY = ["train.window_days=1", "train.max_clicks=5000", "lists.pool_hours=10
 ]
 
 
-def _champion(site: Workspace, day: date) -> str:
+def _version(site: Workspace, day: date) -> str:
+    """Train a version. It takes as long to rank whether or not it is promoted."""
     gate.check(site, day)
     retrain(site, day)
-    champion = site.registry.champion(day)
-    assert champion
-    return champion
+    judged = PROMOTE.result(site.lake, day)
+    assert judged and judged.challenger
+    return judged.challenger
 
 
 def _readers(site: Workspace, articles: pa.Table) -> pa.Table:
-    """The logged histories, repeated under new ids."""
-    read = site.lake.read("impressions", columns=["history"])["history"].combine_chunks()
-    read = read.take(np.random.default_rng(0).integers(len(read), size=_READERS))
-    known = Catalogue(articles)
+    """The logged histories and candidates, repeated under new ids."""
+    logged = site.lake.read("impressions", columns=["history", "candidates"])
+    logged = logged.take(np.random.default_rng(0).integers(len(logged), size=_READERS))
+    read, known = logged["history"], Catalogue(articles)
     history = known.histories(read, site.settings.samples.history)
     columns = {
         "user_id": [f"U{number}" for number in range(_READERS)],
         "history": pa.LargeListArray.from_arrays(history.offsets, known.table["news_id"].take(history.values).chunk(0)),
         "read": read,
+        "passed": logged["candidates"],
     }
-    return pa.table(columns).cast(pa.schema({"user_id": TEXT, "history": IDS, "read": IDS}))
+    return pa.table(columns).cast(pa.schema({"user_id": TEXT, "history": IDS, "read": IDS, "passed": IDS}))
 
 
 def scoring(logs: Logs) -> Iterator[Row]:
     site, day = logs.stored(*_BRIEFLY), logs.days[-1]
-    version = _champion(site, day)
-    policy = replace(Policy.as_of(site, site.end_of(day), version), strength=0.4).loaded(site)
-    articles, counts = catalogue.articles(site, day), policy.counts
-    recent, readers = pool.pool(site, day, articles, counts).slice(0, _ARTICLES), _readers(site, articles)
-    needed = workers.needed_articles(articles, recent, readers)
-    known = Catalogue(needed)
-    encoded = policy.with_articles(site, known).encoded
+    version = _version(site, day)
+    midnight, articles = site.end_of(day), pool_choice.articles_of(site, day + ONE_DAY, day, day)
+    policy = replace(Policy.as_of(site, midnight, version), strength=0.4).loaded(site)
+    readers = _readers(site, articles)
+    known = pool_choice.needed(policy, articles, midnight, readers)
+    ready = policy.with_articles(site, known)
+    recent, encoded = pool_choice.choose(ready, midnight).slice(0, _ARTICLES), ready.encoded
     assert encoded
 
     with site.lake.scratch() as folder:
         pq.write_table(readers, folder / "readers.parquet", row_group_size=20_000)
         active = spark.read_staged(site, folder / "readers.parquet", readers.schema)
-        active = spark.checkpoint(workers.with_mood(active, articles, folder), folder / "readers")  # as the step does
+        active = spark.checkpoint(active, folder / "readers")  # as the step does
 
         def ours() -> None:
-            ready, files = policy.with_articles(site, known), site.registry.path(version)
-            saved = workers.SavedPolicy.save(ready, needed, recent, folder, files)
+            lists = Lists(policy.with_articles(site, known), recent)
+            saved = workers.SavedPolicy.save(lists, folder, site.registry.path(version))
             assert workers.rank(active, _READERS, saved).count_rows() == _READERS * site.settings.lists.k
 
         taken = seconds(ours)
