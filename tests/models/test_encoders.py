@@ -316,7 +316,7 @@ def test_each_network_of_a_version_reads_the_vectors_of_its_own_encoder(workspac
     encoders = {"bare": saved_with_weights_digest(folder), "whole": Encoder.named(str(folder))}
     texts = {name: titles.texts(workspace, known, encoder) for name, encoder in encoders.items()}
     networks = {name: Model.create("nrms", NrmsConfig(), encoders[name], texts[name], []) for name in encoders}
-    policy = replace(Policy.as_of(workspace, workspace.end_of(DAYS[0]), None), blend=Blend(networks, {}, {}))
+    policy = replace(Policy.as_of(workspace, workspace.end_of(DAYS[0]), None), blend=Blend(networks, {}, {}, {}))
     encoded = policy.with_articles(workspace, known).encoded
     for name, model in networks.items():
         assert encoded.articles[name].equal(model.network.article_vectors(model.articles(texts[name])))
@@ -340,7 +340,7 @@ from evenfeed.jobs.data import titles
 from evenfeed.jobs.training import one_network
 from evenfeed.jobs.config.workspace import Workspace
 encoder = titles.Encoder.named({str(tmp_path / "model")!r})
-found = titles._vectors(Workspace.open(pathlib.Path(sys.argv[1])), encoder, pa.array({TITLES}))
+found = titles.vectors(Workspace.open(pathlib.Path(sys.argv[1])), encoder, pa.array({TITLES}))
 print(found.shape, {{"transformers", "sentence_transformers"}} & set(sys.modules))
 """
     result = subprocess.run([sys.executable, "-c", program, workspace.home], capture_output=True, text=True, check=True)

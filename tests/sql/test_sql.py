@@ -17,7 +17,7 @@ from support import DAYS, HOSTILE, cli, rows
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.lake.errors import EvenfeedError
 from evenfeed.lake.schemas import TABLES
-from evenfeed.sql import named, views
+from evenfeed.sql import engine, named, views
 
 DICTIONARY = (Path(__file__).parents[2] / "docs/tables.md").read_text(encoding="utf-8")
 
@@ -56,7 +56,10 @@ def test_ready_queries_agree_with_the_stored_figures(site):
     assert balance[0]["echo_after"] < balance[0]["echo_before"]
     (chosen,) = [row for row in ask(site, "cost-of-balance") if row["chosen"]]
     assert chosen["budget_needed"] <= site.settings.balance.budget
-    assert [row["day"] for row in ask(site, "list-recall")] == [str(day) for day in DAYS[1:3]]
+    first, _, last = ask(site, "list-recall")
+    stored, leading = dict(rows(site, figure, day=DAYS[2], metric="list_recall")), list(last.items())[1:4]
+    assert leading == [(ranker, stored[ranker]) for ranker in ("served", "refreshed", "most_read")]
+    assert first["served"] is None and first["most_read"] > 0
     assert {"score", "train-sentirec"} <= {row["step"] for row in ask(site, "step-times")}
 
 
@@ -101,6 +104,7 @@ def test_the_dictionary_has_every_table_and_column():
 
 def test_the_dictionary_names_every_stored_figure(site):
     stored = "SELECT metric FROM metrics UNION SELECT metric FROM list_metrics UNION SELECT name FROM distributions"
+    stored += " UNION SELECT segment FROM metrics UNION SELECT ranker FROM list_backtest"
     assert [name for (name,) in rows(site, stored) if f"`{name}`" not in DICTIONARY] == []
 
 
@@ -181,4 +185,5 @@ def test_the_views_have_the_rows_that_the_jobs_read(site):
     for name in TABLES.keys() - {"backtest"}:
         stored = site.lake.read(name)
         found = views.query(site.lake, f"FROM {name}").cast(stored.schema)
-        assert sorted(map(repr, found.to_pylist())) == sorted(map(repr, stored.to_pylist())), name
+        in_order = (engine.select("FROM rows ORDER BY ALL", rows=one) for one in (found, stored))
+        assert next(in_order).equals(next(in_order)), name

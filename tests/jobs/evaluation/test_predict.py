@@ -14,6 +14,7 @@ from sklearn.metrics import ndcg_score, roc_auc_score
 from support import DAYS, FLAGS, article, cli, rows, write
 
 from evenfeed import api
+from evenfeed.jobs.data.results import PROMOTE
 from evenfeed.jobs.data.vader import compound
 
 BACKTEST = "SELECT impression_key, news_id, rank FROM backtest WHERE day = $day AND ranker = $ranker"
@@ -129,7 +130,8 @@ def model(site):
     return api.load(site.home, site.registry.champion(DAYS[1]))
 
 
-def test_the_api_ranks_the_lakes_impressions_as_the_backtest_did(site, model):
+def test_the_api_ranks_the_lakes_impressions_as_the_backtest_did(site):
+    model = api.load(site.home, PROMOTE.result(site.lake, DAYS[1]).challenger)
     logged = pd.read_parquet(site.lake.folder("impressions", DAYS[2]))
     logged = logged[[("missing" not in ids) for ids in logged.candidates]]
     ranked = model.rank_impressions(logged, ranker="sentirec")
@@ -158,6 +160,7 @@ def test_the_api_measures_a_case_worked_by_hand():
 
 def test_the_apis_errors_name_the_cause(model):
     twice = pd.DataFrame({"news_id": ["A", "A"], "title": "x"})
+    misplaced = {"candidates": ["N1"], "history": [], "positions": [1, 2]}
     for call, message in [
         (lambda: model.rank(["nope"], []), "no article 'nope'"),
         (lambda: model.rank(["N400", "N400"], []), "twice"),
@@ -170,6 +173,11 @@ def test_the_apis_errors_name_the_cause(model):
         (lambda: model.rank_impressions({"candidates": [["N1"]]}), "must be a pandas DataFrame"),
         (lambda: model.rank_impressions(pd.DataFrame([{"candidates": ["N1"], "history": [], "clicks": [1]}])), "'1'"),
         (lambda: api.metrics(pd.DataFrame({"impression_key": 1, "rank": [1, 2], "clicked": [1, -1]})), "1 or 0"),
+        (lambda: model.rank_impressions(pd.DataFrame([misplaced])), "positions must have a number"),
+        (
+            lambda: api.metrics(pd.DataFrame([{"impression_key": 1, "rank": 1, "clicked": 1, "examination": 0}])),
+            "above",
+        ),
         (lambda: api.load("nowhere"), "no workspace"),
     ]:
         with pytest.raises(api.EvenfeedError, match=message):

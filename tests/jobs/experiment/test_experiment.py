@@ -13,6 +13,7 @@ from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data.arrays import Impressions
 from evenfeed.jobs.experiment import job, study, trials
 from evenfeed.jobs.ranking import balancing
+from evenfeed.jobs.ranking.examination import Examination
 from evenfeed.jobs.simulate import simulate
 from evenfeed.jobs.training import one_network
 
@@ -35,11 +36,16 @@ ranker = "lstur-ini"
 sweep = "strength"
 values = [0, 5]
 
+[[variant]]
+name = "Popular, tilted"
+ranker = "popular"
+strength = 5
+
 [[claim]]
 says = "Re-ranking lowers the echo"
 metric = "senti@10"
-higher = "Tilt = 0"
-lower = "Tilt = 5"
+higher = "Popular"
+lower = "Popular, tilted"
 
 [[claim]]
 says = "Popularity is best"
@@ -74,7 +80,8 @@ def test_a_study_gives_figures_intervals_and_verdicts(done):
     assert [row["seed"] for row in runs] == [0, 1] and runs[0]["value"] != runs[1]["value"]
     assert found["low"] < found["value"] == pytest.approx(np.mean([row["value"] for row in runs]))
     assert found["gain"] == pytest.approx(found["value"] - figure(done.out, "Popular", "auc")["value"])
-    assert found["value"] > 0.6 and found["simulated"]
+    assert found["value"] > 0.55 and found["gain"] > 0.05 and found["simulated"]
+    assert figure(done.out, "Tilt = 5", "senti@10")["value"] < figure(done.out, "Tilt = 0", "senti@10")["value"]
     verdicts = {row["claim"]: row["verdict"] for row in results(done.out, "claims")}
     assert verdicts["Re-ranking lowers the echo"] == "held" != verdicts["Popularity is best"]
     assert "simulated" in done.result.out and done.result.err.count("with seed") == 2
@@ -235,7 +242,7 @@ def test_same_mood_drops_the_opposite_polarity():
     articles = pa.table({"news_id": list("HABCD"), "title": list("habcd"), "sentiment": [-0.5, 0.8, -0.4, 0.0, None]})
     logged = {"impression_key": ["k"], "user_id": ["u"], "history": [["H"]], "candidates": [list("ABCD")]}
     shown = Impressions.of(pa.table(logged | {"clicks": [["A"]]}), articles, 50)
-    found = trials.same_mood(shown, balancing.by_score(shown, np.array([4.0, 3.0, 2.0, 1.0])))
+    found = trials.same_mood(shown, balancing.by_score(shown, np.array([4.0, 3.0, 2.0, 1.0])), Examination())
     assert (found["mrr"], found["auc"]) == (1 / 4, 0)
     assert (found["senti@10"], found["senti_mrr"]) == pytest.approx((0.2, 0.2))
 

@@ -7,13 +7,13 @@ from datetime import UTC, date, datetime, timedelta
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pools import pool_of
 from support import SMALL, cli, reopen, rows, write
 
 from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.publishing.readers import active_readers
-from evenfeed.jobs.ranking import pool, popularity
 from evenfeed.jobs.runtime import spark
 from evenfeed.jobs.training.one_network import prepare
 from evenfeed.jobs.training.samples import draw
@@ -153,18 +153,14 @@ def test_only_english_titles_get_vaders_score(site):
         ("N5", "Die Sonne war schön", None, None),
         ("NA", "The plan isn’t good", -0.3412, "vader"),
     ]
-    assert "Add a column `sentiment`" in result.err
+    assert "add a column `sentiment`" in result.err
     reasons = rows(workspace, "SELECT reason FROM rejects WHERE source LIKE '%articles.csv' ORDER BY line")
     assert [reason[:16] for (reason,) in reasons] == ["the sentiment is", "published_at is ", "the title has ov"]
 
 
 def test_the_pool_has_nothing_unpublished_or_about_to_expire(site):
-    def recent(workspace):
-        known, counts = catalogue.articles(workspace, SECOND), popularity.of_night(workspace.lake, SECOND, 3)
-        return sorted(pool.pool(workspace, SECOND, known, counts)["news_id"].to_pylist())
-
-    assert recent(site[0]) == ["N1", "N3", "NA"]
-    assert recent(reopen(site[0], "lists.expiry_hours=0")) == ["N1", "N2", "N3", "NA"]
+    assert sorted(pool_of(site[0], SECOND)) == ["N1", "N3", "NA"]
+    assert sorted(pool_of(reopen(site[0], "lists.expiry_hours=0"), SECOND)) == ["N1", "N2", "N3", "NA"]
 
 
 def test_clicks_come_late_in_files_of_their_own_and_can_be_replaced(workspace, tmp_path):

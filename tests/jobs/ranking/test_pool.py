@@ -3,12 +3,12 @@
 import random
 
 import pytest
+from pools import pool_of
 from support import DAYS, FLAGS, cli, rows, write
 
-from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.quality import gate
-from evenfeed.jobs.ranking import pool, popularity
+from evenfeed.jobs.ranking import popularity
 from evenfeed.jobs.schedule import calendar
 from evenfeed.lake.errors import EvenfeedError
 
@@ -26,8 +26,8 @@ def own_lists(day, readers=40):
 
 
 def pooled(site, night):
-    found = pool.pool(site, night, catalogue.articles(site, night), popularity.of_night(site.lake, night, 3))
-    return {news_id.rstrip("0123456789") for news_id in found["news_id"].to_pylist()}, len(found)
+    found = pool_of(site, night)
+    return {news_id.rstrip("0123456789") for news_id in found}, len(found)
 
 
 def test_a_delivery_admits_new_articles_but_not_a_back_catalogue(workspace, tmp_path, spark):

@@ -1,20 +1,25 @@
 """The DataFrame functions behind `samples` and `readers`."""
 
 import random
+from collections import Counter
 from datetime import UTC, date, datetime
+
+import pytest
 
 from evenfeed.jobs.config.settings import Samples
 from evenfeed.jobs.publishing.readers import readers
+from evenfeed.jobs.ranking.examination import Examination
 from evenfeed.jobs.training.samples import draw
 
 SCHEMA = """day date, impression_key string, user_id string, time timestamp,
-    history array<string>, candidates array<string>, clicks array<string>, line long"""
+    history array<string>, candidates array<string>, clicks array<string>, line long, positions array<int>"""
 
 
 def frame(spark, visits):
-    def row(at, user, day, hour, history, candidates, clicks):
+    def row(at, user, day, hour, history, candidates, clicks, positions=None):
         moment = datetime(2025, 3, day, hour, tzinfo=UTC)
-        return (moment.date(), f"k{at}", user, moment, list(history), list(candidates), clicks and list(clicks), at)
+        lists = list(history), list(candidates), clicks and list(clicks)
+        return (moment.date(), f"k{at}", user, moment, *lists, at, positions)
 
     return spark.createDataFrame([row(at, *visit) for at, visit in enumerate(visits)], SCHEMA)
 
@@ -45,6 +50,15 @@ def test_samples_follow_the_rules_whatever_the_partitioning(spark):
         assert len(set(row.negatives)) == min(4, len(passed_over))
         places += [(passed_over.index(item) + 0.5) / len(passed_over) for item in row.negatives]
     assert 0.47 < sum(places) / len(places) < 0.53
+
+
+def test_negatives_are_drawn_as_often_as_their_positions_are_looked_at(spark):
+    logs = frame(spark, [("U", 1, 9, "", "abcd", "b", [1, 2, 3, 5])] * 1000)
+    drawn = draw(logs, Samples(), 0, Examination((1, 0.8, 0.6, 0.5, 0.4))).collect()
+    counts = Counter(one for row in drawn for one in row.negatives)
+    assert {one: count / 4000 for one, count in counts.items()} == pytest.approx(
+        {"a": 0.5, "c": 0.3, "d": 0.2}, abs=0.025
+    )
 
 
 def test_samples_keep_the_latest_history_and_readers_with_none(spark):
