@@ -37,6 +37,9 @@ _DEFAULTS = {
     "history_appeal": (0.5, 0.3),
 }
 _PASSED_OVER = 0.7
+# A trained network's score is already a log-odds. One that has barely trained has tiny scores and earns a huge weight,
+# which would go to its successor.
+_MOST_FOR_A_NETWORK = 1.5
 # The weights that a fit starts from count as much as this many choices, so a few days of noise cannot move them far.
 _PRIOR_PAGES, _PRIOR_READS, _PRIOR_OWN_PAGES = 1000, 20, 100
 
@@ -58,7 +61,10 @@ def fit_weights(
     lists = fit_blend(_read(lake, "list_signals", days, early & ~ds.field("ours")), lists, _PRIOR_READS)
     # A site's own list shows some articles again and again, which hides readers' tiring of them.
     lists["passed_over"] = _PASSED_OVER
-    return pages, fit_blend(_read(lake, "list_signals", days, early & ds.field("ours")), lists, _PRIOR_OWN_PAGES)
+    lists = fit_blend(_read(lake, "list_signals", days, early & ds.field("ours")), lists, _PRIOR_OWN_PAGES)
+    for weights in (pages, lists):
+        weights |= {name: min(weights[name], _MOST_FOR_A_NETWORK) for name in networks}
+    return pages, lists
 
 
 def _read(lake: Lake, table: str, days: list[date], which: ds.Expression) -> Evidence:
