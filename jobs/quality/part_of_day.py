@@ -95,4 +95,5 @@ def sound_before(workspace: Workspace, moment: datetime, unsound: Unsound) -> Wo
     kept = time < moment
     for start in unsound:
         kept &= (time < start) | (time >= start + _HOUR)
-    return replace(workspace, lake=workspace.lake.narrowed(dict.fromkeys(_LOGS, kept)))
+    filters = dict.fromkeys(_LOGS, kept) | {"exposures": ds.field("first_shown_at") < moment}
+    return replace(workspace, lake=workspace.lake.narrowed(filters))
