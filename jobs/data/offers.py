@@ -55,7 +55,7 @@ _OURS = f"""{_OFFERED}, compared AS (
     ), matches AS (
         SELECT *, shared = list_filter(whole, lambda id: list_contains(shared, id)) AS in_order,
             len(list_intersect(candidates, items)) AS from_items
-        FROM compared WHERE len(shared) >= greatest(3, 0.8 * len(candidates))
+        FROM compared WHERE len(shared) >= greatest(least(3, len(items)), 0.8 * len(candidates))
     )
     SELECT impression_key, user_id,
         [coalesce(rank_planned[list_position(whole, id)], list_position(whole, id)) FOR id IN candidates]

@@ -37,10 +37,10 @@ def _judge_lists(lists: Contest, seed: int) -> dict[str, Any]:
     found = {"list_merit": _gain(lists, 0, seed)[0], "list_gain": gain}
     if CHAMPION not in lists.merit:
         return found | {"reason": None if gain > 0 else "its lists are no better than Most read"}
-    if high < 0:
+    lead, _, most = _gain(lists, lists.merit[CHAMPION], seed)
+    if high < 0 and lead <= 0:  # it must not keep a still worse champion in place
         return found | {"reason": "its lists are clearly worse than Most read"}
-    behind = _gain(lists, lists.merit[CHAMPION], seed)[2] < 0
-    return found | {"reason": "its lists are clearly worse than the champion's" if behind else None}
+    return found | {"reason": "its lists are clearly worse than the champion's" if most < 0 else None}
 
 
 def _judge_pages(pages: Contest, seed: int) -> dict[str, Any]:

@@ -40,7 +40,7 @@ def promote(workspace: Workspace, day: date) -> str | None:
         challenger = assemble(workspace, day, networks, parts)
         row = _compare(workspace, day, parts, challenger, champion)
         refusal = row["reason"] or ("the champion is pinned" if pinned else None)
-        merit = "not clearly worse than the champion or Most read" if row["champion_before"] else "ahead of Most read"
+        merit = "not clearly worse than the champion" if row["champion_before"] else "ahead of Most read"
         reason = refusal or merit
         lake.write("promotions", [row | {"promoted": not refusal, "reason": reason}], day)
         log.info("%s: %s %s: %s", day, "kept back" if refusal else "promoted", challenger, reason)

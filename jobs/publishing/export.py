@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
 from evenfeed.jobs.data.published import Edition, current_edition
+from evenfeed.jobs.data.results import SCORE
 from evenfeed.jobs.ranking import pool
 from evenfeed.lake import files
 from evenfeed.lake.draft import drafting
@@ -45,35 +46,43 @@ def export(workspace: Workspace) -> None:
     with lake.in_use(), lake.lock("export"):
         if not (edition := current_edition(workspace)):
             return
-        day, before = edition.night + ONE_DAY, current(workspace) or {}
         with drafting(lake) as draft:
             withdraw(draft, edition, workspace.settings)
-        stamp = files.named_for([Path(file).name for places in edition.places(lake) for file in places.files])
-        path = workspace.export / f"lists-{day}-{stamp[:8]}.jsonl"
-        if before.get("stamp") == stamp and path.exists() and digest(path) == before["sha256"]:
-            return
-        content, count = hashlib.sha256(), 0
-        with files.replacing(path) as partial, partial.open("wb") as stream:
-            for lines in _lines(lake, edition):
-                block = "".join(lines.to_pylist()).encode()
-                content.update(block)
-                stream.write(block)
-                count += len(lines)
-        manifest = {
-            "day": str(day),
-            "as_of": (edition.refreshed_at or workspace.end_of(edition.night)).isoformat(timespec="seconds"),
-            "file": path.name,
-            "sha256": content.hexdigest(),
-            "readers": count - 1,
-            "k": edition.k,
-            "model_version": edition.champion or FALLBACK,
-            "fallback_key": FALLBACK_KEY,
-            "published_at": datetime.now(UTC).isoformat(timespec="seconds"),
-            "stamp": stamp,
-        }
-        files.write_text(workspace.export / MANIFEST, json.dumps(manifest, indent=2) + "\n")
-        # The previous file stays, for a site that read the old manifest a moment ago. The lake keeps every day.
-        delete_files(workspace, keep={path.name, before.get("file")})
+        _write(workspace, edition)
+        # Some programs read the night's tables, whatever the export holds.
+        if edition.refreshed_at and (nightly := SCORE.result(lake, edition.night)):
+            with drafting(lake) as draft:
+                withdraw(draft, Edition(edition.night, nightly.champion, nightly.k, nightly.spares), workspace.settings)
+
+
+def _write(workspace: Workspace, edition: Edition) -> None:
+    lake, day, before = workspace.lake, edition.night + ONE_DAY, current(workspace) or {}
+    stamp = files.named_for([Path(file).name for places in edition.places(lake) for file in places.files])
+    path = workspace.export / f"lists-{day}-{stamp[:8]}.jsonl"
+    if before.get("stamp") == stamp and path.exists() and digest(path) == before["sha256"]:
+        return
+    content, count = hashlib.sha256(), 0
+    with files.replacing(path) as partial, partial.open("wb") as stream:
+        for lines in _lines(lake, edition):
+            block = "".join(lines.to_pylist()).encode()
+            content.update(block)
+            stream.write(block)
+            count += len(lines)
+    manifest = {
+        "day": str(day),
+        "as_of": (edition.refreshed_at or workspace.end_of(edition.night)).isoformat(timespec="seconds"),
+        "file": path.name,
+        "sha256": content.hexdigest(),
+        "readers": count - 1,
+        "k": edition.k,
+        "model_version": edition.champion or FALLBACK,
+        "fallback_key": FALLBACK_KEY,
+        "published_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "stamp": stamp,
+    }
+    files.write_text(workspace.export / MANIFEST, json.dumps(manifest, indent=2) + "\n")
+    # The previous file stays, for a site that read the old manifest a moment ago. The lake keeps every day.
+    delete_files(workspace, keep={path.name, before.get("file")})
 
 
 def delete_files(workspace: Workspace, keep: set[str | None]) -> None:

@@ -16,6 +16,7 @@ from evenfeed.jobs.ranking.policy import Policy
 from evenfeed.lake.schemas import FALLBACK
 from evenfeed.lake.vectors import ReaderVectors
 from evenfeed.models import balance
+from evenfeed.models.config import DARK
 from evenfeed.models.exploration import Explored, explore
 from evenfeed.models.kernels.precision import product
 from evenfeed.models.ragged import Ragged
@@ -115,7 +116,8 @@ class Lists:
 
     def _blocks(self, readers: Iterable[pa.RecordBatch]) -> Iterator[_Block]:
         policy, lists, now = self.policy, self.policy.settings.lists, self.policy.now
-        may_rise = ~numbers(policy.articles.table["grim"].take(self.rows))
+        grim = numbers(policy.articles.table["grim"].take(self.rows))
+        may_rise = ~grim & ((self._traits.tone > DARK) & ~self._traits.exempt).numpy()
         unproven = policy.current.demand.evidence[now.entries[self.rows]] < _NEW_CLICKS
         uncapped = self._traits.category.numpy() < 0
         new = np.flatnonzero(may_rise & unproven & uncapped & (now.age_hours[self.rows] < _NEW_HOURS))

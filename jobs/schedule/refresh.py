@@ -15,7 +15,7 @@ from evenfeed.jobs.ingest.job import ingest, require_usable
 from evenfeed.jobs.publishing.export import export
 from evenfeed.jobs.quality import part_of_day
 from evenfeed.jobs.schedule.calendar import logged_days
-from evenfeed.lake import files
+from evenfeed.lake import files, steps
 from evenfeed.lake.errors import EvenfeedError
 
 # Two machines' clocks may differ by this much.
@@ -50,6 +50,7 @@ def refresh(
         if unreadable:
             raise EvenfeedError("\n".join(["The last lists stay. Every other file was stored, but:", *unreadable]))
         due = refreshed_at(workspace) or any(one.stored for one in receipts) or _begun(workspace, moment, unattended)
+        due = due or (not unattended and _overruled(workspace, night))
         published = _publish_if_new(workspace, night, moment, reporting=True) if due else None
         export(workspace)
     return published
@@ -104,6 +105,12 @@ def _begun(workspace: Workspace, moment: datetime, unattended: bool) -> bool:
     logged = any(lake.dataset(name, [today]).count_rows(filter=before) for name in ("impressions", "events"))
     # A day's file often ends with a few lines from just after midnight.
     return logged and (not unattended or today in logged_days(lake))
+
+
+def _overruled(workspace: Workspace, night: date) -> bool:
+    """Tell whether someone has corrected a tone, or chosen a version, since the night's lists."""
+    since = ds.field("made_at") > steps.records(workspace.lake, night)["score"]["finished_at"]
+    return any(workspace.lake.dataset(table).count_rows(filter=since) for table in ("tone_corrections", "overrides"))
 
 
 @on_snapshot

@@ -28,6 +28,8 @@ _WORDS = r"""
     shots\s+fired (police|cops?|officers?|deput(y|ies)|m[ae]n|wom[ae]n|teens?|suspects?)\s+shoots? gunfights? machetes?
     attacking carjack\w* armed\s+robber\w* hate\s+crimes? (aggravated|domestic|felony)\s+battery
     sexual(ly)?\s+(battery|contact|exploit\w+) (human|skeletal)\s+remains
+    open(s|ed)?\s+fire knifed poison(ed|ings?) succumb\w* hanged no\s+survivors groom(ed|ing)\s+(boys?|girls?|child\w*)
+    g[ai]ves?\s+(his|her|their)\s+li(fe|ves) celebration\s+of\s+life gone\s+too\s+soon rest\s+easy bids?\s+farewell
 """
 # Names and figures of speech, in which those words mean no harm.
 _HARMLESS = r"""
