@@ -82,7 +82,7 @@ def run(logs: Logs, shown: Impressions, variant: Variant, settings: Settings, co
         ordered = balancing.by_score(shown, arrays["score"])
     if variant.strength:
         policy = Policy.as_of(site, site.end_of(logs.night), None).with_articles(site, shown.catalogue)
-        ordered = policy.balanced(shown, ordered, variant.strength)
+        ordered = policy.balanced(shown, ordered, policy.rules(variant.strength))
     return TrialOutcome((same_mood if variant.same_mood else measure.corrected)(shown, ordered, logs.examined), notes)
 
 

@@ -79,6 +79,9 @@ def order(
         each = of.take(article)
         lists = balance.shortlist(dense, each, by)
         after = balance.balance(lists, each, torch.from_numpy(mood[rows]).float(), by)
+        # What leaves the top k goes just below it, since a site shows these too. Exempt ones must keep their place.
+        free = ~each.exempt.any(dim=1)
+        after[free, by.k :] = after[free, by.k :].sort(dim=1).values
         row, place = np.nonzero(lists.scores.gather(1, after).isfinite().numpy())
         key[cell[row, lists.columns.gather(1, after).numpy()[row, place]]] = place
     rank = shown.ranks(key)

@@ -156,10 +156,14 @@ class Policy:
         rankers, ranked, by_relevance = list(rankers), {}, None
         if signals is None:
             signals = self.signals(shown) if {*rankers} - {POPULAR, RANDOM} else {}
+        # The strength was found for lists from the pool, and says nothing of the mean loss here. So each impression
+        # keeps within the budget by itself.
+        rules = self.rules(self.strength)
+        rules = replace(rules, max_loss=min(rules.max_loss, self.settings.balance.budget))
         for name in rankers:
             if name in (SERVED, UNBALANCED, REFRESHED):
                 by_relevance = by_relevance or balancing.by_score(shown, self.relevance(shown, signals))
-                ranked[name] = self.balanced(shown, by_relevance, 0.0 if name == UNBALANCED else self.strength)
+                ranked[name] = self.balanced(shown, by_relevance, rules if name != UNBALANCED else self.rules(0.0))
             elif name == RANDOM:
                 draws = (mix(shown.tiebreak, self.settings.seed) >> 40).astype(np.float32) / 2**24
                 ranked[name] = balancing.by_score(shown, draws)
@@ -167,9 +171,9 @@ class Policy:
                 ranked[name] = balancing.by_score(shown, self.popularity(shown) if name == POPULAR else signals[name])
         return ranked
 
-    def balanced(self, shown: Impressions, before: Ordered, strength: float) -> Ordered:
-        """Apply the editors' rules, and balancing of that strength, to any order of the candidates."""
-        return balancing.balanced(self.settings, shown, self.articles, before, self.rules(strength))
+    def balanced(self, shown: Impressions, before: Ordered, rules: Rules) -> Ordered:
+        """Apply the editors' rules and balancing to any order of the candidates."""
+        return balancing.balanced(self.settings, shown, self.articles, before, rules)
 
     def popularity(self, shown: Impressions) -> np.ndarray:
         rates = popularity.rates(self.counts, shown.catalogue.table["news_id"])

@@ -136,7 +136,9 @@ def test_logged_impressions_are_ordered_as_lists_are():
     logged = balancing.order(shown, flat, ranks, traits, mood.numpy(), rules).rank.reshape(-1, 40).argsort(axis=1)
     lists = shortlist(scores, traits, rules)
     balanced = lists.columns.gather(1, balance(lists, traits, mood, rules))
-    assert logged.tolist() == balanced.tolist() != lists.columns.tolist()
+    assert logged[:, :10].tolist() == balanced[:, :10].tolist() != lists.columns[:, :10].tolist()
+    rose = torch.from_numpy(logged).argsort(dim=1) < lists.columns.argsort(dim=1)
+    assert rose.any() and not (rose & ~traits.liftable).any()
 
 
 @pytest.mark.parametrize(("columns", "k"), [(400, 10), (401, 10), (3000, 10), (3000, 700), (500, 250), (500, 700)])
