@@ -98,7 +98,7 @@ def _curve(axes: Axes, facts: Facts) -> bool:
     axes.axhline(facts.lists.budget, color=INK, linestyle=":", linewidth=1, label="Budget")
     axes.set(xlabel="Dark headlines in dark readers' lists", ylabel="Predicted clicks given up")
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set_xlim(left=0)
+    axes.set_xlim(0, 1.1 * max(x))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="lower center", bbox_to_anchor=(0.42, 1), ncols=3, columnspacing=0.8, handletextpad=0.3)
     return True

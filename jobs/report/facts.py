@@ -17,6 +17,7 @@ from evenfeed.sql.engine import select
 Row = dict[str, Any]
 
 _TREND_NIGHTS = 30
+_LAUNCHED_SHARE = 0.05
 _REJECTS = """
     SELECT reason, count(*) FILTER (delivery IN (SELECT delivery FROM deliveries WHERE day = $day)) AS today,
         count(*) AS ever
@@ -65,6 +66,18 @@ class Facts:
     def recall(self, ranker: str) -> float | None:
         """The share of the day's reads that were in that ranker's lists, of the reads that our lists did not cause."""
         return self.metrics.get((ranker, "uncaused", "list_recall"), {}).get("value")
+
+    @property
+    def caused_share(self) -> float:
+        """The share of the day's reads that were clicks on our own lists."""
+        every, uncaused = (
+            self.metrics.get(("most_read", one, "list_recall"), {}).get("n") for one in ("all", "uncaused")
+        )
+        return 1 - (uncaused or 0) / every if every else 0.0
+
+    @property
+    def launched(self) -> bool:
+        return self.caused_share > _LAUNCHED_SHARE
 
     def shares(self, segment: str, metric: str) -> tuple[float, float] | None:
         """Give a figure of these readers' lists before balancing and after it."""
