@@ -92,12 +92,13 @@ def test_the_lists_figures_equal_a_plain_computation(site, ranker, order):
     before = dict(
         rows(site, "SELECT user_id, list(news_id) FROM recommendations WHERE day = $day GROUP BY 1", day=DAYS[2])
     )
-    each = defaultdict(list)
-    for user, history, mood in rows(site, "SELECT user_id, history, mood FROM readers WHERE day = $day", day=DAYS[2]):
+    each, tone_of = defaultdict(list), dict(rows(site, "SELECT news_id, tone FROM pool WHERE day = $day", day=DAYS[2]))
+    for user, history in rows(site, "SELECT user_id, history FROM readers WHERE day = $day", day=DAYS[2]):
         categories, tones, seen = zip(*(articles[news_id] for news_id in lists[user]), strict=True)
         shares, read = Counter(categories), Counter(articles[one][0] for one in history if one in articles)
+        mood = statistics.mean([articles[one][1] for one in history if one in articles] or [0])
         each["senti@10"].append(max(0, mood * sum(tones)))
-        each["tone_spread"].append(statistics.pstdev(tones))
+        each["tone_spread"].append(statistics.pstdev(tone_of[one] for one in lists[user]))
         each["toneless_share"].append(tones.count(0) / 10)
         each["category_entropy"].append(-sum(n / 10 * math.log2(n / 10) for n in shares.values()))
         each["age_hours"].append(statistics.mean((site.end_of(DAYS[2]) - at).total_seconds() for at in seen) / 3600)
@@ -114,6 +115,19 @@ def test_the_lists_figures_equal_a_plain_computation(site, ranker, order):
     figures = "SELECT metric, value FROM list_metrics WHERE day = $day AND ranker = $ranker AND segment = 'all'"
     stored = dict(rows(site, figures, day=day, ranker=ranker))
     assert {name: stored[name] for name in expected} == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_first_screen_gives_the_cost_and_the_benefit_of_the_same_lists(browser, site):
+    stored = "SELECT ranker, value FROM list_metrics WHERE day = $day AND segment = $segment AND metric = $metric"
+    dark = dict(rows(site, stored, day=DAYS[3], segment="negative", metric="dark_share"))
+    cost = dict(rows(site, stored, day=DAYS[3], segment="all", metric="relevance_loss"))["served"]
+    recall = "SELECT ranker, value FROM metrics WHERE day = $day AND segment = 'uncaused' AND metric = 'list_recall'"
+    recall = dict(rows(site, recall, day=DAYS[2]))
+    answers = visit(browser, site.reports / f"{DAYS[2]}.html")[0].inner_text(".answers")
+    assert f"went from {dark['unbalanced']:.0%} to {dark['served']:.0%} of a list" in answers
+    assert f"{cost:.1%} of predicted clicks" in answers
+    assert f"No: {recall['served']:.0%} against {recall['most_read']:.0%}" in answers
+    assert f"would have held {recall['refreshed']:.0%}" in answers
 
 
 def test_distributions_add_up(site):

@@ -54,11 +54,11 @@ def test_only_a_reader_with_no_history_gets_the_fallback_list(site):
         day=DAYS[3],
     )
     assert sorted(found) == [(False, site.registry.champion(DAYS[2])), (True, "fallback")]
-    # The reader has been shown these three, which moves them down.
-    others = "news_id NOT IN ('T1', 'T2', 'H1')"
+    # The reader has been shown three articles of one category, which moves all of it down.
+    others = "news_id IN (SELECT news_id FROM articles WHERE category <> 'news')"
     own = rows(site, f"SELECT news_id FROM recommendations WHERE user_id = 'cold' AND {others} ORDER BY rank")
     best = rows(site, f"SELECT news_id FROM pool WHERE day = $day AND {others} ORDER BY score DESC", day=DAYS[2])
-    assert len(own) >= 8 and own == best[: len(own)]
+    assert len(own) >= 5 and own == best[: len(own)]
 
 
 def test_one_title_appears_once_and_not_to_a_reader_of_its_twin(copy):
