@@ -6,7 +6,7 @@ of a choice is the blend plus a known `offset`.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -61,7 +61,7 @@ def from_the_pool(period: Period, visits: pa.Table) -> Choices:
     read = policy.articles.lists(uncaused["read"].take(visit))
     known = np.isin(rows.rows << 32 | shown.candidates.values, read.rows << 32 | read.values)
     offset = np.where((shown.clicked | known) & (rows.positions > 0), _RULED_OUT, -np.log(chance[columns.ravel()]))
-    return Choices(Impressions(**vars(shown) | {"clicked": rows.positions == 0}), offset)
+    return Choices(replace(shown, clicked=rows.positions == 0), offset)
 
 
 def sampled(replay: Replay, policy: Policy) -> Iterator[pa.Table]:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace
-from evenfeed.jobs.data.arrays import Catalogue, Strings, as_lists, codes, lengths, numbers, seconds
+from evenfeed.jobs.data.arrays import BY_TIME, Catalogue, Strings, as_lists, codes, lengths, numbers, seconds
 from evenfeed.jobs.ranking import pool_choice, reader_states
 from evenfeed.jobs.ranking.activity import ANONYMOUS_VIEWS, POSITIONS, WITH_OURS
 from evenfeed.jobs.ranking.lists import Lists
@@ -133,9 +133,7 @@ class Replay:
         datasets = {name: lake.dataset(table, [day]) for name, table in tables.items()}
         visits = select(_VISITS, **datasets, after=after or moments[0] - ONE_DAY)
         visits = visits.append_column("moment", pa.array(moments, TIME).take(last_of(moments, visits["time"])))
-        visits = reader_states.as_of(workspace, day, visits).sort_by(
-            [("time", "ascending"), ("impression_key", "ascending")]
-        )
+        visits = reader_states.as_of(workspace, day, visits).sort_by(BY_TIME)
         policy = Policy.as_of(workspace, moments[0], None, until=end)
         pages = [visits["candidates"], visits["clicks"], *([logged["candidates"]] if logged else [])]
         shown = pa.concat_arrays([pc.unique(pc.list_flatten(ids)) for ids in pages])

@@ -108,6 +108,6 @@ def choose(policy: Policy, midnight: datetime) -> pa.Table:
 def _oldest(policy: Policy, articles: pa.Table) -> float:
     """The earliest time of entry. If logs stop for longer than the pool is deep, it counts from the newest one."""
     moment, depth = policy.moment.timestamp(), policy.settings.lists.pool_hours * 3600
-    entered = seconds(articles.filter(pc.not_equal(articles["title"], ""))["entered_at"])
+    entered = seconds(articles["entered_at"].filter(pc.not_equal(articles["title"], "")))
     newest = entered[entered < moment].max(initial=0)
     return (moment if newest >= moment - depth else max(newest, depth)) - depth
