@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks import delivery, ingest, predicting, refresh, scoring, small_night, takedown, training
+from benchmarks import delivery, ingest, nights, predicting, refresh, scoring, takedown, training
 from benchmarks.logs import BUILD, Logs
 from evenfeed.cli.output import show
 from evenfeed.jobs.simulate import simulate
@@ -33,12 +33,14 @@ def main() -> None:
         "refresh": lambda: refresh.refreshes(*given.size),
         "takedown": lambda: takedown.takedowns(*given.size),
         "redis": lambda: delivery.deliveries(*given.size),
-        "night": small_night.small_night,
+        "night": nights.small_night,
+        "run": lambda: nights.first_run(_sample(given.mind)),
+        "demo": nights.demo,
         "rank": predicting.one_call,
         "predict": predicting.many_impressions,
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--mind", type=Path, help="a folder of MIND's files, for the rows at batch 32")
+    parser.add_argument("--mind", type=Path, help="a folder of MIND's files, for `b32` and `run`")
     parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
     parser.add_argument("--against-32", action="store_true", help="also train at batch 32, to compare the AUC")
     parser.add_argument(

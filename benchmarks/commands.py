@@ -43,7 +43,11 @@ def python(*arguments: object, code: Path = CHECKOUT) -> Cost:
     environment = os.environ | {"PYTHONPATH": str(code)}
     started, used = time.perf_counter(), dict[int, float]()
     with psutil.Popen(
-        [sys.executable, *map(str, arguments)], cwd=code, env=environment, stdout=subprocess.DEVNULL
+        [sys.executable, *map(str, arguments)],
+        cwd=code,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
     ) as command:
         while command.poll() is None:
             with suppress(psutil.NoSuchProcess):

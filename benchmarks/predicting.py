@@ -1,7 +1,6 @@
 """One `rank` call as the stored articles grow, and ranking 100,000 impressions beside their backtest."""
 
 import shutil
-import statistics
 import tempfile
 from collections.abc import Iterator
 from datetime import date
@@ -58,23 +57,26 @@ def _trained() -> tuple[Workspace, date, Path]:
     return site, site.lake.days("impressions")[0], max(logs.iterdir()) / "behaviors.tsv"
 
 
-def _calls(site: Workspace, ids: list[str]) -> tuple[float, float]:
-    """Time the median call whose articles are all new to the process, and that whose articles it has met."""
-    model, rng, history = api.load(site.home), np.random.default_rng(0), site.settings.samples.history
+def _calls(sites: list[Workspace], ids: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Time each site's median call whose articles are all new to the process, and that whose articles it has met.
+
+    The sites take turns, so that a slow spell of the machine falls on all of them.
+    """
+    models, rng = [api.load(site.home) for site in sites], np.random.default_rng(0)
+    history = sites[0].settings.samples.history
     size = _CANDIDATES + history
 
-    def median(draws: list[np.ndarray]) -> float:
-        calls = (partial(model.rank, one[history:].tolist(), one[:history].tolist(), "U1") for one in draws)
-        return statistics.median(map(seconds, calls))
+    def medians(draws: list[np.ndarray]) -> np.ndarray:
+        calls = [(one[history:].tolist(), one[:history].tolist(), "U1") for one in draws]
+        return np.median([[seconds(partial(model.rank, *call)) for model in models] for call in calls], axis=0)
 
     met = rng.permutation(ids)[: len(ids) // size * size]
-    return median(list(met.reshape(-1, size))), median([rng.choice(met, size, replace=False) for _ in range(_CALLS)])
+    return medians(list(met.reshape(-1, size))), medians([rng.choice(met, size, replace=False) for _ in range(_CALLS)])
 
 
 def one_call() -> Iterator[Row]:
     site, night, _ = _trained()
     ids = catalogue.articles(site, night)["news_id"].to_pylist()
-    few = _calls(site, ids)
     with tempfile.TemporaryDirectory(dir=BUILD) as folder:
         large = Workspace.open(shutil.copytree(site.home, Path(folder, "site")))
         names = [f"Story {number} of the archive" for number in range(_STORED - len(ids))]
@@ -85,10 +87,10 @@ def one_call() -> Iterator[Row]:
         assert encoder
         # No call names these articles, so any vectors will do.
         TitleVectors(large.lake, encoder.digests[0]).add(pa.array(names), np.zeros((len(names), 384), np.float16))
-        many = _calls(large, ids)
+        first, again = 1000 * np.array(_calls([large, site], ids))
     note = f"1,000 calls with {_STORED:,} articles stored; the baseline has {len(ids):,}"
-    yield Row("rank", 1000 * many[1], 1000 * few[1], "s", note)
-    yield Row("rank-first", 1000 * many[0], 1000 * few[0], "s", "the same, where no call has named the articles before")
+    yield Row("rank", again[0], again[1], "s", note)
+    yield Row("rank-first", first[0], first[1], "s", "the same, where no call has named the articles before")
 
 
 def many_impressions() -> Iterator[Row]:

@@ -14,9 +14,8 @@ from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.data.arrays import Impressions
 from evenfeed.jobs.evaluation import measure
-from evenfeed.jobs.runtime import spark
 from evenfeed.jobs.training.one_network import Prepared, prepare, slates
-from evenfeed.jobs.training.samples import draw
+from evenfeed.jobs.training.samples import write_drawn
 from evenfeed.models.epochs import Run, batch_size, fit
 
 WORD_LEVEL = [
@@ -39,7 +38,7 @@ class Sampled:
     logs: Logs
     rows: pa.Table
     seconds: float
-    """What drawing the negatives took in a running Spark. Every epoch is charged for it, as the peer's are."""
+    """What drawing the negatives took. Every epoch is charged for it, as the peer's are."""
 
     @classmethod
     def of(cls, logs: Logs, days: list[date]) -> Sampled:
@@ -47,8 +46,7 @@ class Sampled:
 
         def sample(some: list[date]) -> None:
             for day in some:
-                drawn = draw(spark.read(site, "impressions", [day]), site.settings.samples, site.settings.seed)
-                spark.publish(site, "samples", drawn, day)
+                write_drawn(site, day)
 
         sample(days[:1])
         taken = seconds(lambda: sample(days))

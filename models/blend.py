@@ -45,8 +45,11 @@ def fit_blend(evidence: Evidence, defaults: Mapping[str, float], prior_choices: 
         return loss, prior_gradient + (np.exp(log_chance) - target) @ centred
 
     from scipy.optimize import minimize
+    from threadpoolctl import threadpool_limits
 
-    found = minimize(objective, prior, jac=True, method="L-BFGS-B", bounds=[(0, None)] * len(prior))
+    # NumPy's threads and SciPy's wait for each other at every one of these small products.
+    with threadpool_limits(1, "blas"):
+        found = minimize(objective, prior, jac=True, method="L-BFGS-B", bounds=[(0, None)] * len(prior))
     return {name: round(float(weight), 4) for name, weight in zip(defaults, found.x, strict=True)}
 
 

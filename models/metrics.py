@@ -80,6 +80,47 @@ class Summary:
     n: int
 
 
+@dataclass(frozen=True)
+class Sums:
+    """What `summarise` needs of some readers' values. Adding two is right if they share no reader.
+
+    For each reader, w is the sum of their weights, and r that of weight · (value − mean).
+    """
+
+    n: int = 0
+    readers: int = 0
+    mean: float = 0.0
+    w: float = 0.0
+    ww: float = 0.0
+    rw: float = 0.0
+    rr: float = 0.0
+
+    @classmethod
+    def of(cls, values: np.ndarray, readers: np.ndarray, weights: np.ndarray) -> "Sums":
+        if not (defined := ~np.isnan(values)).any():
+            return cls()
+        values, readers, weights = values[defined], readers[defined], weights[defined]
+        mean = np.average(values, weights=weights)
+        w, r = np.bincount(readers, weights), np.bincount(readers, weights * (values - mean))
+        sums = map(float, (mean, w.sum(), (w * w).sum(), (r * w).sum(), (r * r).sum()))
+        return cls(len(values), int(np.count_nonzero(np.bincount(readers))), *sums)
+
+    def __add__(self, other: "Sums") -> "Sums":
+        if not self.n or not other.n:
+            return self if self.n else other
+        w = self.w + other.w
+        mean, rw, rr = (self.mean * self.w + other.mean * other.w) / w, 0.0, 0.0
+        for one in (self, other):
+            shift = one.mean - mean  # about the new mean, each r becomes r + shift · w
+            rw += one.rw + shift * one.ww
+            rr += one.rr + 2 * shift * one.rw + shift**2 * one.ww
+        return Sums(self.n + other.n, self.readers + other.readers, mean, w, self.ww + other.ww, rw, max(rr, 0.0))
+
+    def summary(self) -> Summary:
+        stderr = (self.rr * self.readers / (self.readers - 1)) ** 0.5 / self.w if self.readers > 1 else None
+        return Summary(self.mean if self.n else None, stderr, self.n)
+
+
 def summarise(values: np.ndarray, readers: np.ndarray, weights: np.ndarray | None = None) -> Summary:
     """The weighted mean of the n values that are not NaN, and its standard error, clustered by their G readers.
 
@@ -87,15 +128,7 @@ def summarise(values: np.ndarray, readers: np.ndarray, weights: np.ndarray | Non
 
     Both are None with no value, and the standard error is None with one reader.
     """
-    defined = ~np.isnan(values)
-    values, readers = values[defined], readers[defined]
-    if not len(values):
-        return Summary(None, None, 0)
-    weights = np.ones(len(values)) if weights is None else weights[defined]
-    groups, mean = np.count_nonzero(np.bincount(readers)), np.average(values, weights=weights)
-    residuals = np.bincount(readers, weights=weights * (values - mean))
-    stderr = np.sqrt((residuals**2).sum() * groups / (groups - 1)) / weights.sum() if groups > 1 else None
-    return Summary(float(mean), None if stderr is None else float(stderr), len(values))
+    return Sums.of(values, readers, np.ones(len(values)) if weights is None else weights).summary()
 
 
 def bootstrap(

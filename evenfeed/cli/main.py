@@ -40,7 +40,7 @@ def _skip_last_collections() -> None:
 
 def main() -> None:
     disk.create_privately()
-    gc.set_threshold(700, 10, 1000)  # full collections while the libraries load would take a second
+    gc.set_threshold(20_000, 10, 1000)  # full collections while the libraries load would take a second
     atexit.register(_skip_last_collections)
     log = logging.getLogger("evenfeed")
     log.handlers, log.propagate = [_Messages()], False

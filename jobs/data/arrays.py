@@ -64,6 +64,12 @@ def mix(first: np.ndarray, second: np.ndarray | int) -> np.ndarray:
     return pd.util.hash_array(first + pd.util.hash_array(np.atleast_1d(second).astype(np.uint64)))
 
 
+def entry_hashes(impressions: pa.Table, column: str) -> np.ndarray:
+    """64 bits for each id in a column of lists, which stand for that id in that impression."""
+    keys = np.repeat(hashes(impressions["impression_key"]), lengths(impressions[column]))
+    return mix(hashes(pc.list_flatten(impressions[column])), keys)
+
+
 @lru_cache(maxsize=16)
 def _blank(schema: pa.Schema) -> pa.Table:
     return pa.Table.from_pylist([{"title": ""}], schema)
@@ -173,9 +179,7 @@ class Impressions:
     @classmethod
     def among(cls, table: pa.Table, catalogue: Catalogue, limit: int) -> Impressions:
         candidates = catalogue.lists(table["candidates"])
-        keys = hashes(table["impression_key"])
-        tiebreak = mix(hashes(pc.list_flatten(table["candidates"])), keys[candidates.rows])
-        clicks = mix(hashes(pc.list_flatten(table["clicks"])), np.repeat(keys, lengths(table["clicks"])))
+        tiebreak, clicks = entry_hashes(table, "candidates"), entry_hashes(table, "clicks")
         clicked = numbers(pc.is_in(pa.array(tiebreak), pa.array(clicks)))
         return cls(table, catalogue, Visitors.of(table, catalogue, limit), candidates, clicked, tiebreak)
 

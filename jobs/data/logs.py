@@ -31,10 +31,15 @@ def delivered_stamp(lake: Lake, day: date) -> str:
 
     It does change when the gate blocks an earlier day, or lets one through, since that moves all of its reads.
     """
-    if not lake.paths("events", [day]) or lake.dataset("impressions", [day]).count_rows(filter=_IN_LINE):
+    if not lake.paths("events", [day]) or has_lines(lake, [day]):
         return stamp(lake, day)
     blocked = sorted(one for one in lake.read("untrusted_reads")["day"].to_pylist() if one < day)
     return files.named_for([lake.stamp("events", [day]), blocked])
+
+
+def has_lines(lake: Lake, days: list[date]) -> bool:
+    """Whether any of these days' impressions is one of MIND's lines, and so brought its own history."""
+    return any(lake.dataset("impressions", [day]).count_rows(filter=_IN_LINE) for day in days)
 
 
 def count_impressions(lake: Lake, day: date) -> int:

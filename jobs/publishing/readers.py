@@ -8,6 +8,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from evenfeed.jobs.config.workspace import ONE_DAY, Workspace, window
+from evenfeed.jobs.data import logs
 from evenfeed.jobs.ingest.merge import histories
 from evenfeed.jobs.ingest.merge.database import database
 from evenfeed.jobs.ranking import pool_choice, reader_states
@@ -88,23 +89,34 @@ def write_active(workspace: Workspace, night: date, passed: list[date], scratch:
     lake, settings = workspace.lake, workspace.settings
     days = window(night, max(settings.lists.history_days, settings.lists.active_days))
     has_events = bool(lake.paths("reads", days) or lake.paths("events", days))
+    # Impressions from event logs have their clicks and histories in `reads`, which is a small share of their size.
+    with_histories = days if logs.has_lines(lake, days) else []
 
     def write(part: Part) -> None:
-        found = _active(part.workspace, night, days, passed, has_events)
+        found = _active(part.workspace, night, days, with_histories, passed, has_events)
         pq.write_table(found, part.folder("active") / "rows", row_group_size=_READERS_A_GROUP, **PARQUET_OPTIONS)
         pq.write_table(pool_choice.distinct_ids(found, "history", "passed"), part.folder("named") / "rows")
 
-    logs = {
-        "impressions": sorted({*days, *reader_states.passed_days(night)}),
+    recent = {*window(night, settings.lists.active_days), *reader_states.passed_days(night)}
+    needed = {
+        "impressions": sorted({*with_histories, *recent}),
         "reads": sorted({*days, *histories.source_days(lake, night + ONE_DAY, settings)}),
     }
-    with Parts.of_logs(workspace, logs, _ROWS_A_READER * settings.spark.part_size) as parts:
+    unread = () if with_histories else ("history", "clicks", "positions", "impression_key", "impression_id")
+    with Parts.of_logs(workspace, needed, _ROWS_A_READER * settings.spark.part_size, unread) as parts:
         parts.run(write, scratch)
     named = pool_choice.distinct_ids(ds.dataset(scratch / "named"), "history", "passed")
     return ds.dataset(scratch / "active", _COLUMNS), named
 
 
-def _active(workspace: Workspace, night: date, days: list[date], passed: list[date], has_events: bool) -> pa.Table:
+def _active(
+    workspace: Workspace,
+    night: date,
+    days: list[date],
+    with_histories: list[date],
+    passed: list[date],
+    has_events: bool,
+) -> pa.Table:
     lake, settings = workspace.lake, workspace.settings
     active_days, from_events = window(night, settings.lists.active_days), None
     if has_events:
@@ -113,7 +125,8 @@ def _active(workspace: Workspace, night: date, days: list[date], passed: list[da
             moments = db.keep(_MOMENTS, **active, time=workspace.end_of(night))
             built = histories.as_of(db, moments, "user_id", night + ONE_DAY, settings)
         from_events = select(_OPENED, built=built, reads=lake.dataset("reads", days))
-    found = readers(lake.dataset("impressions", days), passed, active_days[0], settings.samples.history, from_events)
+    impressions = lake.dataset("impressions", with_histories)
+    found = readers(impressions, passed, active_days[0], settings.samples.history, from_events)
     shown = reader_states.passed_by_midnight(workspace, night)
     query = "FROM found LEFT JOIN shown USING (user_id) ORDER BY user_id"
     return select(query, found=found, shown=shown).cast(_COLUMNS)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenfeed.jobs.config.workspace import Workspace, window
@@ -12,6 +13,7 @@ from evenfeed.jobs.data.results import EXAMINATION
 from evenfeed.jobs.quality import gate
 from evenfeed.lake.store import Lake
 from evenfeed.models.position import fit_examination, usual_examination
+from evenfeed.models.ragged import Ragged
 from evenfeed.sql.engine import select
 
 LAST_POSITION = 50
@@ -57,7 +59,9 @@ class Examination:
 
     def of(self, shown: Impressions) -> np.ndarray:
         """Give each candidate's weight, or NaN in an impression with no positions."""
-        given = positions(shown)
+        return self.at(positions(shown))
+
+    def at(self, given: np.ndarray) -> np.ndarray:
         return np.where(
             np.isnan(given), np.nan, np.take(self.weights, np.nan_to_num(given).astype(int) - 1, mode="clip")
         )
@@ -69,10 +73,14 @@ class Examination:
 
 def positions(shown: Impressions) -> np.ndarray:
     """Give each candidate's logged position, or NaN in an impression with none."""
-    found = np.full(len(shown.candidates.values), np.nan)
-    if "positions" in shown.table.column_names:
-        given = shown.table["positions"]
-        found[(lengths(given) > 0)[shown.candidates.rows]] = numbers(pc.list_flatten(given))
+    return logged_positions(shown.table, shown.candidates)
+
+
+def logged_positions(impressions: pa.Table, candidates: Ragged) -> np.ndarray:
+    found = np.full(len(candidates.values), np.nan)
+    if "positions" in impressions.column_names:
+        given = impressions["positions"]
+        found[(lengths(given) > 0)[candidates.rows]] = numbers(pc.list_flatten(given))
     return found
 
 

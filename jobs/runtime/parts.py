@@ -65,8 +65,13 @@ class Parts:
 
     @classmethod
     @contextmanager
-    def of_logs(cls, workspace: Workspace, days: Mapping[str, list[date]], size: int) -> Iterator[Parts]:
-        """Do the same for these days of these tables, and have Spark give each part its own copy of its rows."""
+    def of_logs(
+        cls, workspace: Workspace, days: Mapping[str, list[date]], size: int, unread: Sequence[str] = ()
+    ) -> Iterator[Parts]:
+        """Do the same for these days of these tables, and have Spark give each part its own copy of its rows.
+
+        The copy lacks the columns that are `unread`.
+        """
         parts = cls.of(workspace, [workspace.lake.dataset(table, some) for table, some in days.items()], size)
         if not parts.in_spark:
             yield parts
@@ -76,7 +81,7 @@ class Parts:
         with workspace.lake.scratch() as folder:
             for table, some in days.items():
                 if workspace.lake.paths(table, some):
-                    spark.divide(spark.read(workspace, table, some), parts.bounds, folder / table)
+                    spark.divide(spark.read(workspace, table, some).drop(*unread), parts.bounds, folder / table)
             yield replace(parts, _divided={table: folder / table for table in days})
 
     def __len__(self) -> int:

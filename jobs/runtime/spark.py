@@ -1,4 +1,4 @@
-"""The Spark session, and moving DataFrames in and out of the lake."""
+"""The Spark session, and reading the lake as DataFrames."""
 
 import os
 import re
@@ -7,7 +7,6 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
 from pathlib import Path
 
 import psutil
@@ -131,20 +130,3 @@ def divide(rows: DataFrame, bounds: list[str], folder: Path) -> None:
 def literal(path: Path) -> str:
     """The path as Spark must be given it to read, since Spark expands wildcards."""
     return re.sub(r"([\\*?\[\]{}])", r"\\\1", str(path))
-
-
-def columns(table: str) -> list[Column]:
-    """The table's columns in their order and types, for a `select`."""
-    return [F.col(field.name).cast(field.dataType) for field in from_arrow_schema(TABLES[table].schema)]
-
-
-def publish(workspace: Workspace, table: str, frame: DataFrame, day: date | None = None) -> None:
-    """Replace one day, or a table that has no days."""
-    with workspace.lake.scratch() as folder:
-        frame.select(columns(table)).write.parquet(str(folder / table))
-        workspace.lake.publish(table, folder / table, day)
-
-
-def latest(array: Column, limit: int) -> Column:
-    """The last `limit` entries. `slice(array, -limit, limit)` would give nothing for a shorter array."""
-    return F.slice(array, F.greatest(F.size(array) - limit + 1, F.lit(1)), limit)

@@ -3,22 +3,28 @@
 from datetime import date
 from functools import partial
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from evenfeed.jobs.config.settings import Samples
 from evenfeed.jobs.config.workspace import Workspace, on_snapshot, window
 from evenfeed.jobs.data import logs
+from evenfeed.jobs.data.arrays import as_lists, entry_hashes, lengths, mix, numbers
 from evenfeed.jobs.data.results import SAMPLES, Sampled
 from evenfeed.jobs.ingest.merge import histories
+from evenfeed.jobs.ingest.merge.database import Session, database
+from evenfeed.jobs.ingest.merge.parts import Rows, Tables, parts
 from evenfeed.jobs.quality import gate
 from evenfeed.jobs.quality.untrusted_reads import rebuild_histories
 from evenfeed.jobs.ranking import examination
-from evenfeed.jobs.ranking.examination import LAST_POSITION, Examination
-from evenfeed.jobs.runtime import progress, spark
+from evenfeed.jobs.ranking.examination import Examination, logged_positions
+from evenfeed.jobs.runtime import progress
 from evenfeed.jobs.training import view_samples
+from evenfeed.models.ragged import Ragged
 from evenfeed.sql.engine import select
 
+_COLUMNS = "impression_key", "user_id", "time", "history", "candidates", "clicks", "positions"
 _COUNTS = """
     SELECT
         coalesce(sum(len(clicks)) FILTER (len(clicks) < len(candidates)), 0)::BIGINT AS samples,
@@ -27,56 +33,53 @@ _COUNTS = """
 """
 
 
-def draw(impressions: DataFrame, settings: Samples, seed: int, examined: Examination | None = None) -> DataFrame:
-    """Draw K negatives for each click, in an order hashed from the seed and the row, so partitioning cannot matter.
+def draw(impressions: pa.Table, settings: Samples, seed: int, examined: Examination | None = None) -> pa.Table:
+    """Draw K negatives for each click, by a hash of the seed and the click, so no other row can matter.
 
     They repeat only when the impression has fewer than K. But where it has positions, each is drawn on its own, in
     proportion to how much its position is looked at. So negatives lean to the top as clicks do.
     """
-    clicks = impressions.select(
-        "impression_key",
-        "user_id",
-        "time",
-        spark.latest(F.col("history"), settings.history).alias("history"),
-        F.array_except("candidates", "clicks").alias("passed_over"),
-        F.filter(
-            F.arrays_zip("candidates", "positions"), lambda one: ~F.array_contains("clicks", one["candidates"])
-        ).alias("placed"),
-        F.col("positions").isNotNull().alias("has_positions"),
-        F.explode("clicks").alias("clicked"),
-    ).where(F.size("passed_over") > 0)
-    salt = F.xxhash64(F.lit(seed), "impression_key", "clicked")
+    shown, clicked = (pc.list_flatten(impressions[name]) for name in ("candidates", "clicks"))
+    candidates, clicks = (Ragged.places(lengths(impressions[name])) for name in ("candidates", "clicks"))
+    salts = entry_hashes(impressions, "clicks")
+    passed_over = candidates.keep(~numbers(pc.is_in(entry_hashes(impressions, "candidates"), pa.array(salts))))
+    usable = np.flatnonzero(passed_over.lengths[clicks.rows])
+    row, count = clicks.rows[usable], settings.negatives
 
-    def keyed(news_id: Column) -> Column:
-        return F.struct(F.xxhash64("salt", news_id).alias("key"), news_id.alias("news_id"))
-
-    shuffled = clicks.withColumn("salt", salt).withColumn(
-        "shuffled", F.slice(F.sort_array(F.transform("passed_over", keyed)), 1, settings.negatives)["news_id"]
+    luck = np.column_stack([mix(mix(salts[usable], seed), turn) >> np.uint64(1) for turn in range(count)]).astype(int)
+    looks = (examined or Examination()).at(logged_positions(impressions, candidates))[passed_over.values]
+    picked = np.where(
+        numbers(impressions["positions"].is_valid())[row, None],
+        _in_proportion(passed_over.with_values(np.nan_to_num(looks, nan=1)), row, luck),
+        passed_over.offsets[row, None] + _distinct(passed_over.lengths[row], luck),
     )
-    repeated = F.flatten(F.array_repeat("shuffled", F.ceil(settings.negatives / F.size("shuffled")).cast("int")))
-    weights = F.lit((examined or Examination()).weights.tolist())
-
-    def by_position(draw: int) -> Column:
-        """Pick the negative that wins a race, in which each one's time is exponential, at the rate of its weight."""
-
-        def timed(one: Column) -> Column:
-            even = (F.pmod(F.xxhash64("salt", F.lit(draw), one["candidates"]), F.lit(2**30)) + 0.5) / 2**30
-            rate = F.element_at(weights, F.least(F.greatest(one["positions"], F.lit(1)), F.lit(LAST_POSITION)))
-            return F.struct((-F.log(even) / rate).alias("time"), one["candidates"].alias("news_id"))
-
-        return F.array_min(F.transform("placed", timed))["news_id"]
-
-    looked_at = F.array(*map(by_position, range(settings.negatives)))
-    return shuffled.select(
-        "impression_key",
-        "user_id",
-        "time",
-        "history",
-        "clicked",
-        F.when(F.col("has_positions"), looked_at)
-        .otherwise(F.slice(repeated, 1, settings.negatives))
-        .alias("negatives"),
+    negatives = Ragged.from_lengths(passed_over.values[picked].ravel(), np.full(len(row), count))
+    history = Ragged.places(lengths(impressions["history"])).latest(settings.history).take(row)
+    return pa.table(
+        {
+            **{name: impressions[name].take(row) for name in ("impression_key", "user_id", "time")},
+            "history": as_lists(history, pc.list_flatten(impressions["history"]).take(history.values).combine_chunks()),
+            "clicked": clicked.take(usable),
+            "negatives": as_lists(negatives, shown.take(negatives.values).combine_chunks()),
+        }
     )
+
+
+def _distinct(choices: np.ndarray, luck: np.ndarray) -> np.ndarray:
+    """For each row of `luck`, pick numbers below its `choices`. None recurs until all have been picked."""
+    picked, turns = np.zeros_like(luck), np.arange(luck.shape[1])
+    for turn in turns:
+        among_the_rest = luck[:, turn] % np.maximum(choices - turn, 1)
+        skipped = np.sort(picked[:, :turn], axis=1) - turns[:turn] <= among_the_rest[:, None]
+        picked[:, turn] = among_the_rest + skipped.sum(axis=1)
+    return np.take_along_axis(picked, turns % choices[:, None], axis=1)
+
+
+def _in_proportion(weights: Ragged, row: np.ndarray, luck: np.ndarray) -> np.ndarray:
+    """For each of `luck`, pick a weight of its row. In whole numbers, the rows before cannot change the rounding."""
+    before = np.r_[0, np.cumsum((weights.values * 2**20).astype(int).clip(1))]
+    start, end = before[weights.offsets[row], None], before[weights.offsets[row + 1], None]
+    return np.searchsorted(before, start + luck % (end - start), "right") - 1
 
 
 def build_samples(workspace: Workspace, day: date) -> Sampled:
@@ -93,15 +96,24 @@ def _renew(workspace: Workspace, day: date) -> Sampled:
         if view_samples.days_of_views(lake, [one]):
             write, read = view_samples.write, lake.stamp("reads", histories.source_days(lake, one, settings))
         else:
-            write, read = _write, logs.stamp(lake, one)
+            write, read = write_drawn, logs.stamp(lake, one)
         inputs = {"logs": read, "seed": settings.seed, **settings.samples.model_dump()}
         result = SAMPLES.run(lake, one, partial(write, workspace, one), inputs=inputs, outputs=[("samples", one)])
     return result
 
 
-def _write(workspace: Workspace, day: date) -> Sampled:
-    settings, examined = workspace.settings, examination.measure(workspace, day)
-    with progress.working(f"Drawing the samples of {day}"):
-        drawn = draw(spark.read(workspace, "impressions", [day]), settings.samples, settings.seed, examined)
-        spark.publish(workspace, "samples", drawn, day)
-    return Sampled(**select(_COUNTS, impressions=workspace.lake.dataset("impressions", [day])).to_pylist()[0])
+def write_drawn(workspace: Workspace, day: date) -> Sampled:
+    """Write the samples of a day with labels."""
+    lake, settings, examined = workspace.lake, workspace.settings, examination.measure(workspace, day)
+    impressions = lake.dataset("impressions", [day])
+
+    def work(_: Session, piece: pa.Table) -> Tables:
+        return {"samples": draw(piece, settings.samples, settings.seed, examined)}
+
+    with (
+        progress.working(f"Drawing the samples of {day}"),
+        database(lake, settings.input.memory_gb) as db,
+        parts(workspace, db) as pieces,
+    ):
+        lake.publish("samples", pieces.gathered(pieces.scan(work, Rows(impressions, _COLUMNS))["samples"]), day)
+    return Sampled(**select(_COUNTS, impressions=impressions).to_pylist()[0])

@@ -15,6 +15,7 @@ from evenfeed.jobs.ingest.merge.database import Database, TempTable
 from evenfeed.jobs.ingest.merge.parts import Parts, Rows
 from evenfeed.lake.schemas import IDS, TABLES, TEXT, TIME
 from evenfeed.lake.store import Lake
+from evenfeed.models.ragged import Ragged
 
 # Pre-training reads up to 200 articles. A click is often logged as a page view too, and so counts twice.
 _FEWEST_READS = 200
@@ -139,8 +140,8 @@ def _instant(moment: datetime) -> np.datetime64:
 
 def _spread(since: np.ndarray, until: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For every number in each of these spans, which span it is in, and the number."""
-    row = np.repeat(np.arange(len(since)), until - since)
-    return row, np.arange(len(row)) + (until - np.cumsum(until - since))[row]
+    spans = Ragged.places(until - since)
+    return spans.rows, since[spans.rows] + spans.positions
 
 
 def _lists(row: np.ndarray, count: int, values: pa.Array) -> pa.Array:

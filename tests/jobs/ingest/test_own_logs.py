@@ -14,7 +14,6 @@ from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.data import catalogue
 from evenfeed.jobs.ingest.job import ingest
 from evenfeed.jobs.publishing.readers import write_active
-from evenfeed.jobs.runtime import spark
 from evenfeed.jobs.training.one_network import prepare
 from evenfeed.jobs.training.samples import draw
 from evenfeed.lake.errors import EvenfeedError
@@ -114,8 +113,7 @@ def test_anonymous_readers_share_nothing_and_get_no_list_or_vector(site, tmp_pat
     assert first[0] != second[0]
     assert first[1] == second[1] == []
     assert rows(workspace, "SELECT readers FROM exposures WHERE news_id = 'N1' AND day = $day", day=FIRST) == [(3,)]
-    logs = spark.read(workspace, "impressions")
-    drawn = draw(logs, workspace.settings.samples, 0).toArrow()
+    drawn = draw(workspace.lake.read("impressions"), workspace.settings.samples, 0)
     ready = prepare(workspace, "lstur-ini", drawn, drawn["history"], catalogue.articles(workspace, SECOND))
     assert (len(ready.clicks), ready.model.users.names) == (5, ["ann"])
     tonight = write_active(workspace, SECOND, [FIRST, SECOND], tmp_path)[0].to_table().to_pylist()

@@ -15,16 +15,18 @@ from support import DAYS, reopen, write
 
 from evenfeed.jobs.admin import stories
 from evenfeed.jobs.config.workspace import Workspace
-from evenfeed.jobs.data import exports
+from evenfeed.jobs.data import exports, logs
 from evenfeed.jobs.data.actions import Author
-from evenfeed.jobs.evaluation import tally
 from evenfeed.jobs.evaluation.backtest import backtest
 from evenfeed.jobs.ingest.job import ingest
+from evenfeed.jobs.ingest.merge import parts as merge_parts
 from evenfeed.jobs.publishing import outgoing, readers
 from evenfeed.jobs.runtime.parts import Parts
 from evenfeed.jobs.schedule import night
+from evenfeed.jobs.training import samples
 from evenfeed.lake.errors import EvenfeedError
-from evenfeed.models.metrics import summarise
+from evenfeed.lake.store import write_part
+from evenfeed.models.metrics import Sums, summarise
 
 KEYS = {
     "readers": ["user_id"],
@@ -85,7 +87,7 @@ def test_a_night_and_a_takedown_in_parts_equal_those_in_one(copy, tmp_path, monk
     )
 
 
-def test_histories_of_events_are_the_same_in_parts(workspace, spark, tmp_path):
+def test_histories_of_events_are_the_same_in_parts_and_from_reads_alone(workspace, spark, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
 
     def lines(count):
@@ -98,12 +100,31 @@ def test_histories_of_events_are_the_same_in_parts(workspace, spark, tmp_path):
     write(tmp_path / "in/events.csv", ["impression_id,user_id,time,news_id,clicked", *shown])
     ingest(workspace, [tmp_path / "in"])
     found = []
-    for size in (1000, 25):
+    for size, from_impressions_too in [(1000, False), (25, False), (1000, True)]:
+        if from_impressions_too:
+            monkeypatch.setattr(logs, "has_lines", lambda *_: True)
         with workspace.lake.scratch() as folder:
             active, _ = readers.write_active(reopen(workspace, f"spark.part_size={size}"), DAYS[2], DAYS, folder)
             found.append((len(active.files), active.to_table().to_pylist()))
-    assert found == [(1, found[0][1]), (3, found[0][1])]
+    assert found == [(1, found[0][1]), (3, found[0][1]), (1, found[0][1])]
     assert len(found[0][1]) > 40
+
+
+def test_samples_are_the_same_from_sparks_workers(copy, spark, monkeypatch):
+    lake, day = copy.lake, DAYS[1]
+    impressions, order = lake.read("impressions", [day]), [("impression_key", "ascending"), ("clicked", "ascending")]
+    whole = lake.read("samples", [day]).sort_by(order)
+    with lake.scratch() as folder:
+        for some in np.array_split(np.arange(len(impressions)), 3):
+            write_part("impressions", impressions.take(some), folder)
+        lake.publish("impressions", folder, day)
+    monkeypatch.setattr(merge_parts, "_ROWS_A_GB", 1)
+    monkeypatch.setattr(merge_parts, "_FEW_PARTS_LOCALLY", 1)
+    spark.sparkContext.setJobGroup("samples", "")
+    samples.write_drawn(copy, day)
+    assert spark.sparkContext.statusTracker().getJobIdsForGroup("samples")
+    assert len(lake.paths("samples", [day])) == 3
+    assert lake.read("samples", [day]).sort_by(order) == whole
 
 
 @pytest.mark.parametrize("few", [1, 3])
@@ -133,5 +154,5 @@ def test_sums_of_parts_give_the_mean_and_standard_error_of_the_whole(seed, count
     reader, weights = rng.integers(8, size=count), rng.uniform(0.1, 3, count)
     values = np.where(rng.random(count) < 0.2, np.nan, rng.normal(reader, 1))
     shares = (reader % parts == part for part in range(parts))
-    total = sum((tally.Sums.of(values[one], reader[one], weights[one]) for one in shares), tally.Sums())
+    total = sum((Sums.of(values[one], reader[one], weights[one]) for one in shares), Sums())
     assert asdict(total.summary()) == pytest.approx(asdict(summarise(values, reader, weights)))
