@@ -112,7 +112,7 @@ def decide(workspace: Workspace, day: date) -> str | None:
 def store(workspace: Workspace, day: date) -> None:
     """Ingest what has landed, then check and sample each day up to this one that changed, oldest first.
 
-    Doing so here spares a second start of Spark, and makes the order of a backfill's runs irrelevant.
+    Doing so here makes the order of a backfill's runs irrelevant.
     """
     _store_landed(workspace, day, mirror(workspace))
 

@@ -20,6 +20,7 @@ from evenfeed.jobs.config.workspace import Workspace
 from evenfeed.jobs.publishing import export
 
 pytestmark = [pytest.mark.airflow, pytest.mark.slow]
+IN_SPARK = "spark.part_size=100"
 
 
 def trigger_in_browser(api, day):
@@ -47,7 +48,7 @@ def read_report_in_browser(api, day):
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
     folder = tmp_path_factory.mktemp("up")
-    site, logs = new_site(folder / "site [it's] {1}"), simulated_days(folder / "logs", 3)
+    site, logs = new_site(folder / "site [it's] {1}", IN_SPARK), simulated_days(folder / "logs", 3)
     seen = SimpleNamespace(site=site, addresses=set())
     with up(site) as live:
         api = live.api
@@ -126,7 +127,7 @@ def test_task_logs_are_free_of_library_chatter(story):
 
 
 def test_the_tables_are_those_of_evenfeed_run(story, spark, tmp_path):
-    plain = new_site(tmp_path / "plain")
+    plain = new_site(tmp_path / "plain", IN_SPARK)
     assert cli("run", story.site.landing, "--home", plain.home).code == 0
     assert differences(Workspace.open(story.published), plain) == {}
 
