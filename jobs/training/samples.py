@@ -25,6 +25,7 @@ from evenfeed.models.ragged import Ragged
 from evenfeed.sql.engine import select
 
 _COLUMNS = "impression_key", "user_id", "time", "history", "candidates", "clicks", "positions"
+_NEGATIVE_WEIGHT = 0.25
 _COUNTS = """
     SELECT
         coalesce(sum(len(clicks)) FILTER (len(clicks) < len(candidates)), 0)::BIGINT AS samples,
@@ -106,6 +107,7 @@ def write_drawn(workspace: Workspace, day: date) -> Sampled:
     """Write the samples of a day with labels."""
     lake, settings, examined = workspace.lake, workspace.settings, examination.measure(workspace, day)
     impressions = lake.dataset("impressions", [day])
+    rows = Rows(impressions, _COLUMNS, weight=1 + settings.samples.negatives * _NEGATIVE_WEIGHT)
 
     def work(_: Session, piece: pa.Table) -> Tables:
         return {"samples": draw(piece, settings.samples, settings.seed, examined)}
@@ -115,5 +117,5 @@ def write_drawn(workspace: Workspace, day: date) -> Sampled:
         database(lake, settings.input.memory_gb) as db,
         parts(workspace, db) as pieces,
     ):
-        lake.publish("samples", pieces.gathered(pieces.scan(work, Rows(impressions, _COLUMNS))["samples"]), day)
+        lake.publish("samples", pieces.gathered(pieces.scan(work, rows)["samples"]), day)
     return Sampled(**select(_COUNTS, impressions=impressions).to_pylist()[0])

@@ -20,7 +20,9 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_backfill_retrains_once(tmp_path):
-    site, logs = new_site(tmp_path / "site"), simulated_days(tmp_path / "logs", len(DAYS))
+    # Before the deadline's hour, the clock's own run would still be waiting for yesterday's logs.
+    site = new_site(tmp_path / "site", "airflow.logs_deadline_hour=0")
+    logs = simulated_days(tmp_path / "logs", len(DAYS))
     for day in DAYS:
         deliver(logs, site, day)
     with up(site) as live:
