@@ -100,13 +100,18 @@ def write_active(workspace: Workspace, night: date, passed: list[date], scratch:
     recent = {*window(night, settings.lists.active_days), *reader_states.passed_days(night)}
     needed = {
         "impressions": sorted({*with_histories, *recent}),
-        "reads": sorted({*days, *histories.source_days(lake, night + ONE_DAY, settings)}),
+        "reads": sorted({*_opened_days(workspace, days), *histories.source_days(lake, night + ONE_DAY, settings)}),
     }
     unread = () if with_histories else ("history", "clicks", "positions", "impression_key", "impression_id")
     with Parts.of_logs(workspace, needed, _ROWS_A_READER * settings.spark.part_size, unread) as parts:
         parts.run(write, scratch)
     named = pool_choice.distinct_ids(ds.dataset(scratch / "named"), "history", "passed")
     return ds.dataset(scratch / "active", _COLUMNS), named
+
+
+def _opened_days(workspace: Workspace, days: list[date]) -> list[date]:
+    """Add the earlier days that these days' histories reach back to, since an old article can stay in the pool."""
+    return window(days[-1], len(days) + workspace.settings.lists.history_days)
 
 
 def _active(
@@ -124,7 +129,7 @@ def _active(
             active = {table: lake.dataset(table, active_days) for table in ("impressions", "reads")}
             moments = db.keep(_MOMENTS, **active, time=workspace.end_of(night))
             built = histories.as_of(db, moments, "user_id", night + ONE_DAY, settings)
-        from_events = select(_OPENED, built=built, reads=lake.dataset("reads", days))
+        from_events = select(_OPENED, built=built, reads=lake.dataset("reads", _opened_days(workspace, days)))
     impressions = lake.dataset("impressions", with_histories)
     found = readers(impressions, passed, active_days[0], settings.samples.history, from_events)
     shown = reader_states.passed_by_midnight(workspace, night)

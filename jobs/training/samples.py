@@ -26,6 +26,8 @@ from evenfeed.sql.engine import select
 
 _COLUMNS = "impression_key", "user_id", "time", "history", "candidates", "clicks", "positions"
 _NEGATIVE_WEIGHT = 0.25
+# Each click gets a copy of its history, and one array holds at most 2 GB of text.
+_ROWS_AT_ONCE = 2000
 _COUNTS = """
     SELECT
         coalesce(sum(len(clicks)) FILTER (len(clicks) < len(candidates)), 0)::BIGINT AS samples,
@@ -110,7 +112,8 @@ def write_drawn(workspace: Workspace, day: date) -> Sampled:
     rows = Rows(impressions, _COLUMNS, weight=1 + settings.samples.negatives * _NEGATIVE_WEIGHT)
 
     def work(_: Session, piece: pa.Table) -> Tables:
-        return {"samples": draw(piece, settings.samples, settings.seed, examined)}
+        slices = (piece.slice(at, _ROWS_AT_ONCE) for at in range(0, len(piece) or 1, _ROWS_AT_ONCE))
+        return {"samples": pa.concat_tables(draw(one, settings.samples, settings.seed, examined) for one in slices)}
 
     with (
         progress.working(f"Drawing the samples of {day}"),

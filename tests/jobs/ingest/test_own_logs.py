@@ -304,3 +304,10 @@ def test_an_impression_or_a_history_past_its_limit_is_refused(workspace, tmp_pat
     with pytest.raises(EvenfeedError, match=r"columns\.impression_id"):
         ingest(workspace, [crowded])
     assert workspace.lake.days("events") == []
+
+
+def test_a_read_in_the_history_of_a_recent_impression_stays_out_of_lists(workspace, tmp_path):
+    lines = [HEADER, "1,ann,2025-03-01 09:00,A,1", "2,ann,2025-03-28 09:00,B,0"]
+    ingest(workspace, [write(tmp_path / "in/events.csv", lines)])
+    (ann,) = write_active(workspace, datetime(2025, 4, 1).date(), [], tmp_path)[0].to_table().to_pylist()
+    assert (ann["history"], ann["read"]) == ([], ["A"])
